@@ -3,12 +3,15 @@
 set -eu
 cd "$(dirname "$0")/.."
 if [ "${1:-}" = --if-stale ] && [ -f dist/commit ]; then
-  [ -n "$(find cli libs modules sdk services -type f -newer dist/commit | head -n 1)" ] || exit 0
+  [ -n "$(find cli libs modules sdk services web -type f -newer dist/commit | head -n 1)" ] || exit 0
 fi
 rm -rf dist
 tsc --project tsconfig.build.json --noCheck
 for folder in services/*/migrations modules/*/migrations; do
   if [ -d "$folder" ]; then cp -R "$folder" "dist/$folder"; fi
+done
+for config in web/*/vite.config.ts; do
+  if [ -f "$config" ]; then vite build "${config%/*}" --logLevel warn; fi
 done
 chmod +x dist/cli/main.js
 git rev-parse HEAD >dist/commit 2>/dev/null || true
