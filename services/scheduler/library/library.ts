@@ -20,7 +20,7 @@ import { listChanges, type ListChangesRequest, listRuns, type ListRunsRequest } 
 import type { NewSchedule, Noted } from "./input.ts";
 import { type RetryRequest, retryRun, type TriggerRequest, triggerSchedule } from "./manual-runs.ts";
 import { markSourceDeleted, pauseSchedule, type ResumeRequest, resumeSchedule, type SourceRequest } from "./pause.ts";
-import { type Preview, type PreviewRequest, previewRule } from "./preview.ts";
+import { type Preview, previewEdit, type PreviewRequest, previewRule } from "./preview.ts";
 import { getSchedule, type ListRequest, listSchedules } from "./read.ts";
 import { type UpdateRequest, updateSchedule } from "./update.ts";
 
@@ -29,7 +29,7 @@ import { type UpdateRequest, updateSchedule } from "./update.ts";
  * `query(text, params)`. A refusal is a `TenureError`; it has changed nothing, and leaves the transaction usable.
  */
 export interface Schedules {
-  preview(db: Queryable, request: Scope & PreviewRequest & { kind?: string }): Promise<Preview>;
+  preview(db: Queryable, request: Scope & PreviewRequest & { kind?: string; scheduleId?: string }): Promise<Preview>;
   create(tx: Queryable, request: Scope & NewSchedule): Promise<Schedule>;
   /** At most 1,000; all or none. */
   batchCreate(tx: Queryable, request: BatchRequest): Promise<Schedule[]>;
@@ -57,10 +57,11 @@ export function createLibrary(context: LibraryContext): Schedules {
     async preview(db, request) {
       const { id, timeZone } = await workspaceOf(context, db, request);
       const { now } = await readClock(db);
+      const defaults = { timeZone, now, calendars: context.calendars };
+      const { scheduleId } = request;
+      if (scheduleId) return previewEdit(context, db, { ...request, workspaceId: id, scheduleId }, defaults);
       const kind = request.kind ? declaredKind(context, request.kind) : undefined;
-      return compute(id, () =>
-        new Effort().on(() => previewRule(request, { timeZone, now, calendars: context.calendars }, kind)),
-      );
+      return compute(id, () => new Effort().on(() => previewRule(request, defaults, kind)));
     },
     create: (tx, request) => createSchedule(context, tx, request),
     batchCreate: (tx, request) => createSchedules(context, tx, request),

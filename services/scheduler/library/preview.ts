@@ -1,9 +1,16 @@
+import { sql } from "slonik";
 import { z } from "zod";
+import { type Queryable, queryJson } from "../../../libs/shared/database/queryable.ts";
 import { parseInput } from "../../../libs/shared/parse-input.ts";
-import type { Kind } from "../kinds/kind.ts";
+import { compute } from "../../../libs/shared/processor.ts";
+import { type Kind, kindOrDefault } from "../kinds/kind.ts";
 import {
   describeRecurrence,
+  Effort,
   fieldsOf,
+  localTimeInWords,
+  type Occurrence,
+  type Recurrence,
   type RecurrenceFields,
   type RecurrenceInput,
   resolveRecurrence,
@@ -11,9 +18,14 @@ import {
   type Warning,
   warningsFor,
 } from "../recurrence/index.ts";
-import { timingOf } from "../schedules/timing.ts";
+import { selectStored, type StoredSchedule } from "../schedules/rows.ts";
+import { type Occurrences, occurrencesOf, recurrenceOf, timingOf } from "../schedules/timing.ts";
+import type { LibraryContext, ScheduleScope } from "./context.ts";
 import { recurrenceSchema } from "./input.ts";
+import { may, requireOperator } from "./permissions.ts";
+import { parseScheduleId, scheduleNotFound } from "./read.ts";
 import { requireInterval, type TimingDefaults } from "./resolve-timing.ts";
+import { activeTimeOf, changedTiming, lostCalendar, planEdit } from "./update.ts";
 
 export interface PreviewRequest {
   recurrence: RecurrenceInput;
@@ -29,6 +41,10 @@ export interface Preview {
   description: string;
   warnings: Warning[];
   occurrences: { time: Date; localTime: string }[];
+  /** Of a rule that has a COUNT or an UNTIL. */
+  lastOccurrence?: { time: Date; localTime: string };
+  /** The names that `recurrence.calendar` can have. */
+  calendars: string[];
 }
 
 const countFault = "must be from 1 to 100";
@@ -40,15 +56,71 @@ const previewSchema = z.object({
 
 /** The dispatcher expands a stored rule with the same code. With a kind, its limits apply. */
 export function previewRule(request: PreviewRequest, defaults: TimingDefaults, kind?: Kind): Preview {
-  const { recurrence: input, after, count } = parseInput(previewSchema, request);
-  const recurrence = resolveRecurrence(input, defaults);
+  const asked = parseInput(previewSchema, request);
+  const recurrence = resolveRecurrence(asked.recurrence, defaults);
   if (kind !== undefined) requireInterval(timingOf(recurrence), kind);
-  const from = after?.getTime() ?? defaults.now;
-  const occurrences = timetableOf(recurrence).list(from, count);
+  return previewOf(recurrence, timetableOf(recurrence), asked, defaults);
+}
+
+/** What an update to that recurrence would leave, by the update's own steps. It locks nothing and writes nothing. */
+export async function previewEdit(
+  context: LibraryContext,
+  db: Queryable,
+  request: ScheduleScope & PreviewRequest,
+  defaults: TimingDefaults,
+): Promise<Preview> {
+  const asked = parseInput(previewSchema, request);
+  const { workspaceId, scheduleId, caller } = request;
+  const [old] = await queryJson<StoredSchedule>(
+    db,
+    sql.fragment`
+      select to_json(found)::text as json from (
+        select ${selectStored} from tenure.schedules s
+        where s.workspace_id = ${workspaceId}::text and s.id = ${parseScheduleId(scheduleId)}::text) found`,
+  );
+  if (old === undefined) throw scheduleNotFound(scheduleId);
+  const kind = kindOrDefault(context.kinds, old.kind);
+  if (!may(caller, kind, "read")) requireOperator(caller, kind, old);
+
+  const timing = await compute(workspaceId, () => new Effort().on(() => changedTiming(old, asked, kind, defaults)));
+  const edit = { old, now: defaults.now, activeTime: activeTimeOf(old), skipOverdue: false };
+  const retiming = timing && (await planEdit(db, { ...edit, timing }));
+  const edited = retiming ? { ...timing, carryover: retiming.carryover } : old;
+  const preview = await compute(workspaceId, () =>
+    new Effort().on(() => previewOf(recurrenceOf(edited) as Recurrence, occurrencesOf(edited), asked, defaults)),
+  );
+  const ofEdit = retiming ? [...retiming.warnings, ...warnOfOwed(retiming.owed)] : [];
+  return { ...preview, warnings: [...ofEdit, ...preview.warnings, ...lostCalendar(context, edited)] };
+}
+
+function previewOf(
+  recurrence: Recurrence,
+  occurrences: Occurrences,
+  { after, count }: z.output<typeof previewSchema>,
+  { now, calendars }: TimingDefaults,
+): Preview {
+  const from = after?.getTime() ?? now;
+  const listed: Occurrence[] = [];
+  while (listed.length < count) {
+    const next = occurrences.next(listed.at(-1)?.time ?? from);
+    if (next === undefined) break;
+    listed.push(next);
+  }
+  const ends = recurrence.lastTime !== null || recurrence.rrule.includes("UNTIL=");
+  const last = ends ? occurrences.previous(Infinity) : undefined;
   return {
     recurrence: fieldsOf(recurrence),
     description: describeRecurrence(recurrence),
-    warnings: warningsFor(recurrence, from, occurrences.at(-1)?.time),
-    occurrences: occurrences.map(({ time, localTime }) => ({ time: new Date(time), localTime })),
+    warnings: warningsFor(recurrence, from, listed.at(-1)?.time),
+    occurrences: listed.map(({ time, localTime }) => ({ time: new Date(time), localTime })),
+    ...(last && { lastOccurrence: { time: new Date(last.time), localTime: last.localTime } }),
+    calendars: [...(calendars?.keys() ?? [])],
   };
+}
+
+function warnOfOwed([first, ...more]: readonly Occurrence[]): Warning[] {
+  if (first === undefined) return [];
+  const others = more.length === 0 ? "" : `, and ${more.length.toLocaleString("en-US")} more`;
+  const message = `Saving this runs the occurrence of ${localTimeInWords(first.localTime)} at once${others}.`;
+  return [{ code: "runs_at_once", message }];
 }

@@ -115,7 +115,8 @@ export function activeTimeOf({ activeTime, lastPauseTime, createTime, updateTime
   return activeTime ?? (lastPauseTime === null ? createTime : updateTime);
 }
 
-function changedTiming(
+/** Undefined if the timing stays as it is. */
+export function changedTiming(
   stored: Timing,
   { recurrence, onceAt }: z.output<typeof fieldsSchema>,
   kind: Kind,
@@ -139,7 +140,7 @@ function withKept(given: RecurrenceInput, kept: RecurrenceInput = {}): Recurrenc
   return { ...given, rrule, cron, cronDialect, calendar, roll: given.roll ?? (calendar ? kept.roll : undefined) };
 }
 
-function lostCalendar({ calendars }: LibraryContext, timing: Timing): Warning[] {
+export function lostCalendar({ calendars }: LibraryContext, timing: Timing): Warning[] {
   const name = recurrenceOf(timing)?.calendar;
   const message = `The calendar ${name} is no longer in the config, so the schedule keeps the holidays that it last had.`;
   return name === undefined || calendars.has(name) ? [] : [{ code: "calendar_not_in_config", message }];

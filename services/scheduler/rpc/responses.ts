@@ -88,9 +88,11 @@ export function toChangeMessage(change: ScheduleChange): MessageInitShape<typeof
 }
 
 export function toPreviewMessage(preview: Preview): MessageInitShape<typeof PreviewScheduleResponseSchema> {
+  const last = preview.lastOccurrence;
   return {
     ...preview,
     recurrence: toRecurrenceMessage(preview.recurrence),
+    lastOccurrence: last && { ...last, time: toTimestamp(last.time) },
     occurrences: preview.occurrences.map(({ time, localTime }) => ({ time: toTimestamp(time), localTime })),
   };
 }

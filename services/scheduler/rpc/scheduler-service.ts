@@ -26,12 +26,13 @@ export function schedulerService(
     getSchedulingHealth: { access: "public", handle: async () => toHealthMessage(await readiness()) },
     previewSchedule: {
       access,
-      async handle({ recurrence, after, count, kind }, call) {
+      async handle({ recurrence, after, count, kind, scheduleId }, call) {
         const request = {
           recurrence: fromRecurrenceMessage(required(recurrence, "recurrence")),
           after: fromTimestamp(after),
           count: count || undefined,
           kind,
+          scheduleId: scheduleId || undefined,
         };
         return toPreviewMessage(await inScope(call, (tx, scope) => schedules.preview(tx, { ...scope, ...request })));
       },

@@ -1,0 +1,78 @@
+import { beforeEach, expect, test } from "vitest";
+import { defineConfig } from "../../../sdk/index.ts";
+import { minute, startApi, storedRows, verdict, workspaceId } from "./support/api.ts";
+
+const api = await startApi(defineConfig({ kinds: { report: {} }, calendars: { us: { holidays: [] } } }));
+beforeEach(api.reset);
+
+const monthly = (day: number, more = "") => ({
+  rrule: `RRULE:FREQ=MONTHLY;BYMONTHDAY=${day}${more}`,
+  start: "2030-01-01T09:00:00",
+  timeZone: "UTC",
+});
+
+async function preview(recurrence: object, scheduleId = "close", client = api.service) {
+  const answer = await client.previewSchedule({ workspaceId, scheduleId, recurrence, count: 2 });
+  return {
+    ...answer,
+    times: answer.occurrences.map(({ time }) => minute(time)),
+    codes: answer.warnings.map(({ code }) => code).filter((code) => code !== "start_off_pattern"),
+  };
+}
+
+test("the preview of an edit moves the exclusions as the update does, and writes nothing", async () => {
+  const skipped = "\nEXDATE;VALUE=DATE:20300415";
+  await api.create("close", { recurrence: monthly(15, skipped) });
+  const before = await storedRows(api);
+  const { times, recurrence } = await preview(monthly(20, skipped));
+  expect(times).toEqual(["2030-03-20T09:00", "2030-05-20T09:00"]);
+  expect(await storedRows(api)).toEqual(before);
+  expect((await api.update("close", ["recurrence"], { recurrence: monthly(20, skipped) })).recurrence).toEqual(
+    recurrence,
+  );
+});
+
+test("it leaves out a period that has run", async () => {
+  await api.create("close", { recurrence: monthly(2) });
+  await api.setClock("2030-03-02T10:00:00Z");
+  await api.dispatchUntil(async () => (await api.history("close")).length === 1);
+  expect(await preview(monthly(20))).toMatchObject({
+    times: ["2030-04-20T09:00", "2030-05-20T09:00"],
+    codes: ["period_already_run"],
+  });
+  await api.update("close", ["recurrence"], { recurrence: monthly(20) });
+  expect(await preview(monthly(20))).toMatchObject({ times: ["2030-04-20T09:00", "2030-05-20T09:00"], codes: [] });
+});
+
+test("it says what would run at once", async () => {
+  await api.create("close", { recurrence: monthly(20) });
+  await api.setClock("2030-03-10T12:00:00Z");
+  expect((await preview(monthly(5))).warnings[0]).toMatchObject({
+    code: "runs_at_once",
+    message: "Saving this runs the occurrence of 5 March 2030 at 09:00 at once.",
+  });
+});
+
+test("it is for those who may read or change the schedule", async () => {
+  await api.create("close", { recurrence: monthly(20), owner: "ada" });
+  for (const client of [api.user("bob", ["report.read"]), api.user("ada", ["report.create"])]) {
+    expect((await preview(monthly(20), "close", client)).times[0]).toBe("2030-03-20T09:00");
+  }
+  expect(await verdict(preview(monthly(20), "close", api.user("bob", ["report.create"])))).toBe(
+    "permission_denied missing_permission",
+  );
+  const stranger = api.user("ada", ["report.read"], "globex");
+  expect(await verdict(stranger.previewSchedule({ scheduleId: "close", recurrence: monthly(20) }))).toBe(
+    "not_found schedule_not_found",
+  );
+});
+
+test.each([
+  [";COUNT=12", {}, "2030-12-15T09:00"],
+  [";UNTIL=20300620", {}, "2030-06-15T09:00"],
+  [";UNTIL=20300620", { calendar: "us", roll: 1 }, "2030-06-17T09:00"],
+  ["", {}, undefined],
+])("a preview gives the calendars, and the last occurrence: %s %j", async (end, closing, last) => {
+  const { lastOccurrence, calendars } = await preview({ ...monthly(15, end), ...closing }, "");
+  expect([minute(lastOccurrence?.time), calendars]).toEqual([last, ["us"]]);
+});
