@@ -12,6 +12,7 @@ export {
   type Batch,
   type BatchRequest,
   cancelRuns,
+  catchUpSchedules,
   pauseSchedules,
   resumeSchedules,
   retryRuns,

@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { cancelRuns, pauseSchedules, resumeSchedules, retryRuns } from "../../sdk/operator.ts";
+import { cancelRuns, catchUpSchedules, pauseSchedules, resumeSchedules, retryRuns } from "../../sdk/operator.ts";
 import { withExamples } from "../options.ts";
 import {
   type ActionOptions,
@@ -15,6 +15,10 @@ import {
 } from "./shared.ts";
 
 type Options = FilterOptions & ActionOptions & { yes?: boolean; catchUp?: boolean };
+
+const notCaughtUp =
+  "Without --catch-up, what the pause skipped and what failed before it does not run. To run it after a resume, give " +
+  "the same filter and --since to `tenure bulk catch-up`.";
 
 export function addBulkCommands(program: Command): void {
   const bulk = program
@@ -67,8 +71,23 @@ export function addBulkCommands(program: Command): void {
     .option("--catch-up", "also run what the pause skipped, and what failed before it")
     .action(async (options: Options) => {
       await using operator = await connectOperator();
-      await runAction(options, options.yes === true, { noun: "schedule", done: "Resumed" }, (request) =>
+      const also = options.catchUp ? undefined : notCaughtUp;
+      await runAction(options, options.yes === true, { noun: "schedule", done: "Resumed", also }, (request) =>
         resumeSchedules(operator, { ...request, filter: scheduleFilterOf(options), catchUp: options.catchUp }),
       );
     });
+
+  withPauseFilter(
+    add(
+      "catch-up",
+      "do what --catch-up would have, for schedules resumed without it",
+      "--kind billing --since 1h --yes",
+    ),
+    "was resumed",
+  ).action(async (options: Options) => {
+    await using operator = await connectOperator();
+    await runAction(options, options.yes === true, { noun: "schedule", done: "Caught up" }, (request) =>
+      catchUpSchedules(operator, { ...request, filter: scheduleFilterOf(options) }),
+    );
+  });
 }

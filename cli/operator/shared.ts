@@ -58,12 +58,12 @@ function statusesOption(text: string, earlier: string[] = []): string[] {
   throw new InvalidArgumentError(`Give some of ${runStatuses.join(", ")}.`);
 }
 
-export function withScheduleFilter(command: Command): Command {
-  return withFilter(command, "was last edited, paused or resumed");
+export function withScheduleFilter(command: Command, time = "was last edited, paused or resumed"): Command {
+  return withFilter(command, time);
 }
 
-export function withPauseFilter(command: Command): Command {
-  return withScheduleFilter(command)
+export function withPauseFilter(command: Command, time?: string): Command {
+  return withScheduleFilter(command, time)
     .addOption(new Option("--reason <reason>", "only those paused for this reason").choices(pauseReasonNames))
     .option("--paused-by <actor>", "only those that this person or machine paused");
 }
@@ -110,12 +110,13 @@ export async function allBatches(action: (pageToken: string) => Promise<Batch>):
 export async function runAction(
   { actor, note, json }: ActionOptions,
   isSure: boolean,
-  words: { noun: string; done: string },
+  words: { noun: string; done: string; also?: string },
   action: (request: BatchRequest) => Promise<Batch>,
 ): Promise<void> {
   const total = await allBatches((pageToken) => action({ actor, note, pageToken, countOnly: !isSure }));
   if (total.left.length > 0) process.exitCode = 1;
   if (json) return printJson(total);
+  if (words.also && total.matched > 0) console.error(words.also);
   if (!isSure) {
     const next = total.matched === 0 ? "" : " Nothing was changed; add --yes to go ahead.";
     return console.log(`Found ${count(total.matched, words.noun)}.${next}`);

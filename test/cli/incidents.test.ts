@@ -45,7 +45,7 @@ test("a vendor's outage is seen at once, and afterwards nothing needs doing", as
     code: 1,
     stdout: expect.stringMatching(/billing has an outage.*Z\nbilling is 43\d minutes behind/),
   });
-  expect(causes.stdout).toMatch(/^billing +retrying +7 +7 .* error: # for request #$/m);
+  expect(causes.stdout).toMatch(/^billing +retrying +7 +7 .* error: 503 for request #$/m);
   const metrics = await registry.metrics();
   expect(metrics).toContain('tenure_breaker_open{kind="billing"} 1');
   expect(metrics).toContain('tenure_retrying_runs{kind="billing"} 7');
@@ -108,6 +108,8 @@ test("work of a kind that has left the config is reported, and a rename gives it
   expect((await tenure("kinds list")).stdout).toContain("old has work, but is not in the config");
   expect((await tenure("kinds hold old")).stdout).toMatch(/^Held old/);
   expect((await tenure("kinds rename old billing")).stdout).toBe("Renamed 1 schedule.\n");
+  const [again, mistyped] = await Promise.all([tenure("kinds rename old billing"), tenure("kinds rename odl billing")]);
+  expect([again.code, mistyped.code, mistyped.stderr]).toEqual([0, 1, expect.stringContaining("not a declared kind")]);
   expect((await tenure("kinds release billing")).stdout).toBe("Released billing.\n");
   await scene.start();
   await scene.idle();

@@ -1,5 +1,6 @@
+import { sql } from "slonik";
 import { z } from "zod";
-import type { Queryable } from "../../../libs/shared/database/queryable.ts";
+import { type Queryable, queryJson } from "../../../libs/shared/database/queryable.ts";
 import { invalidArgument, TenureError } from "../../../libs/shared/errors.ts";
 import { parseInput } from "../../../libs/shared/parse-input.ts";
 import { compute } from "../../../libs/shared/processor.ts";
@@ -75,7 +76,8 @@ export async function backfillSchedule(
   await saveSkipped(tx, schedule, marks.skippedChanges);
 
   const ranOtherwise = inRange.filter((each) => !times.has(each.time)).length - missing.length;
-  const warnings = [...cutShort(schedule, start), ...alreadyRun(ranOtherwise)];
+  const unsuccessful = await countUnsuccessful(tx, schedule, start, last);
+  const warnings = [...cutShort(schedule, start), ...alreadyRun(ranOtherwise), ...endedBadly(unsuccessful)];
   const queued = await queueRequested(tx, schedule, runs, request.caller);
   return Object.defineProperty(queued, "warnings", { value: warnings }) as Backfilled;
 }
@@ -188,4 +190,27 @@ function alreadyRun(count: number): Warning[] {
   const subject = count === 1 ? "One occurrence has" : `${count} occurrences have`;
   const message = `${subject} already run at the time of an earlier timing, and ${count === 1 ? "was" : "were"} not queued again.`;
   return count === 0 ? [] : [{ code: "period_already_run", message }];
+}
+
+async function countUnsuccessful(
+  tx: Queryable,
+  schedule: StoredSchedule,
+  first: number,
+  last: number,
+): Promise<number> {
+  const key = sql.fragment`${schedule.key}::text::bigint`;
+  const [count = 0] = await queryJson<number>(
+    tx,
+    sql.fragment`
+      select count(*)::text as json from tenure.runs
+      where workspace_id = ${schedule.workspaceId}::text and id = tenure.run_id(${key}, tenure.ms(occurrence_at), 0)
+        and id between tenure.run_id(${key}, ${Math.max(first, 0)}::text::float8, 0) and tenure.run_id(${key}, ${Math.max(last, 0)}::text::float8, 0)
+        and status || '' in ('failed', 'refused', 'cancelled')`,
+  );
+  return count;
+}
+
+function endedBadly(count: number): Warning[] {
+  const message = `A backfill does not queue a run that failed, was refused or was cancelled. This range has ${count}; retry ${count === 1 ? "it" : "them"}.`;
+  return count === 0 ? [] : [{ code: "retry_needed", message }];
 }

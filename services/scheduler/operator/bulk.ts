@@ -28,13 +28,13 @@ import {
   checkScheduleFilter,
   matchesFinishedRun,
   matchesOpenRun,
-  matchesSchedule,
+  resumedSource,
   type RunFilter,
   runSources,
   type ScheduleFilter,
   scheduleSource,
 } from "./filters.ts";
-import { isOfLastStreak, lockForRuns, resumeWithSkipped, retryWhere } from "./recovery.ts";
+import { catchUp, lockForRuns, retryWhere } from "./recovery.ts";
 import { countAll, markerOf, scan, type Source } from "./scan.ts";
 
 const batchSize = 100;
@@ -130,8 +130,12 @@ export async function pauseSchedules(
 ): Promise<Batch> {
   const filter = await schedulesFor(context, request.filter, "enabled");
   const author = { caller: callerOf(request), note: request.note };
-  return actOnSchedules(context, request, { action: "pause", filter }, (tx, { workspaceId, id }) =>
-    pauseSchedule(context, tx, { workspaceId, scheduleId: id, ...author }),
+  return actOnSchedules(
+    context,
+    request,
+    { action: "pause", filter },
+    scheduleSource(filter),
+    (tx, { workspaceId, id }) => pauseSchedule(context, tx, { workspaceId, scheduleId: id, ...author }),
   );
 }
 
@@ -143,27 +147,45 @@ export async function resumeSchedules(
   context: OperatorContext,
   request: BatchRequest & { filter: ScheduleFilter; catchUp?: boolean },
 ): Promise<Batch> {
-  const given = await schedulesFor(context, request.filter, "paused");
-  const filter = { ...given, pauseReason: given.pauseReason ?? (given.pausedBy ? undefined : ("failures" as const)) };
+  const filter = withDefaultReason(await schedulesFor(context, request.filter, "paused"));
   const author = { caller: callerOf(request), note: request.note };
-  const catchUp = request.catchUp || undefined;
+  const plan = { action: "resume", filter: { ...filter, catchUp: request.catchUp || undefined } } as const;
+  return actOnSchedules(context, request, plan, scheduleSource(filter), async (tx, schedule) => {
+    const scope = { workspaceId: schedule.workspaceId, scheduleId: schedule.id };
+    if (await isPauseSeconded(tx, schedule)) {
+      const message = "Somebody else has since asked to pause it too; ask them, and resume it by itself";
+      throw new TenureError("failed_precondition", "pause_seconded", message);
+    }
+    await resumeSchedule(context, tx, { ...scope, ...author });
+    if (request.catchUp) await catchUpUnmanaged(context, tx, scope);
+  });
+}
+
+/** Does what `catchUp` would have done, for schedules that were resumed without it since `filter.since`. */
+export async function catchUpSchedules(
+  context: OperatorContext,
+  request: BatchRequest & { filter: ScheduleFilter },
+): Promise<Batch> {
+  const { state: _, ...filter } = withDefaultReason(await schedulesFor(context, request.filter, "enabled"));
+  if (filter.since === undefined)
+    throw invalidArgument("filter.since", "is required, so that no pause of long ago is made up for");
   return actOnSchedules(
     context,
     request,
-    { action: "resume", filter: { ...filter, catchUp } },
-    async (tx, schedule) => {
-      const scope = { workspaceId: schedule.workspaceId, scheduleId: schedule.id };
-      if (await isPauseSeconded(tx, schedule)) {
-        const message = "Somebody else has since asked to pause it too; ask them, and resume it by itself";
-        throw new TenureError("failed_precondition", "pause_seconded", message);
-      }
-      if (!catchUp) return resumeSchedule(context, tx, { ...scope, ...author });
-      // Only its module knows whether a managed schedule's past may be run.
-      const strict = { ...context, changesManaged: false };
-      await retryWhere(tx, await lockForRuns(strict, tx, scope), isOfLastStreak(schedule));
-      return resumeWithSkipped(strict, tx, schedule, author);
-    },
+    { action: "catch_up", filter },
+    resumedSource(filter),
+    (tx, { workspaceId, id }) => catchUpUnmanaged(context, tx, { workspaceId, scheduleId: id }),
   );
+}
+
+function withDefaultReason(filter: ScheduleFilter): ScheduleFilter {
+  return { ...filter, pauseReason: filter.pauseReason ?? (filter.pausedBy ? undefined : "failures") };
+}
+
+/** Only its module knows whether a managed schedule's past may be run. */
+async function catchUpUnmanaged(context: OperatorContext, tx: Transaction, scope: ScheduleScope): Promise<void> {
+  const strict = { ...context, changesManaged: false };
+  await catchUp(strict, tx, await lockForRuns(strict, tx, scope));
 }
 
 /** The filter of an action on runs that have one of these statuses. The first is the default. */
@@ -200,15 +222,16 @@ function actOnSchedules(
   context: OperatorContext,
   request: BatchRequest,
   { action, filter }: Pick<Plan, "action" | "filter">,
+  source: Source,
   change: (tx: Transaction, schedule: StoredSchedule) => Promise<unknown>,
 ): Promise<Batch> {
   return act(context, request, {
     action,
     filter,
-    sources: () => [scheduleSource(filter)],
+    sources: () => [source],
     async apply(tx, scope) {
       const { schedule } = await lockForChange(context, tx, await workspaceForChange(context, tx, scope), scope);
-      const same = sql.unsafe`select from tenure.schedules s where s.key = ${schedule.key} and ${matchesSchedule(filter)}`;
+      const same = sql.unsafe`select from tenure.schedules s where s.key = ${schedule.key} and ${source.matches}`;
       if (!(await tx.exists(same))) return [];
       await change(tx, schedule);
       return [schedule.id];

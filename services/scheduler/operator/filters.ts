@@ -7,6 +7,7 @@ import { parseInput } from "../../../libs/shared/parse-input.ts";
 import { workspaceOf } from "../library/context.ts";
 import { runIdSchema } from "../library/history.ts";
 import { idSchema, timeSchema } from "../library/input.ts";
+import { lastOutcome } from "../runs/by-hand.ts";
 import { isKeptRun } from "../schedules/deleted.ts";
 import { selectStored } from "../schedules/rows.ts";
 import { finishedRunColumns, openRunColumns, type RunStatus, runStatuses } from "../schedules/run-record.ts";
@@ -87,12 +88,13 @@ function between(column: FragmentSqlToken, { since, until }: { since?: Date; unt
   );
 }
 
-function isRunOf({ kind, workspaceId, scheduleId, outcomeCode, trigger, runIds }: CheckedRunFilter): FragmentSqlToken {
+function isRunOf(filter: CheckedRunFilter, outcome: FragmentSqlToken): FragmentSqlToken {
+  const { kind, workspaceId, scheduleId, outcomeCode, trigger, runIds } = filter;
   return allOf(
     kind && sql.fragment`r.kind = ${kind}`,
     workspaceId && sql.fragment`r.workspace_id = ${workspaceId}`,
     scheduleId && sql.fragment`r.schedule_id = ${scheduleId}`,
-    outcomeCode && sql.fragment`r.outcome_code = ${outcomeCode}`,
+    outcomeCode && sql.fragment`${outcome} = ${outcomeCode}`,
     trigger && sql.fragment`r.trigger = ${trigger}`,
     runIds.length > 0 && sql.fragment`r.id = any (${sql.array(runIds, "uuid")})`,
   );
@@ -102,7 +104,7 @@ function isRunOf({ kind, workspaceId, scheduleId, outcomeCode, trigger, runIds }
 export function matchesOpenRun(filter: CheckedRunFilter): FragmentSqlToken {
   const [queued, running] = (["queued", "running"] as const).map((status) => wants(filter, [status]));
   return allOf(
-    isRunOf(filter),
+    isRunOf(filter, lastOutcome.code),
     between(sql.fragment`r.due_at`, filter),
     !running && sql.fragment`r.phase in ('waiting', 'offered')`,
     !queued && sql.fragment`r.phase = 'leased'`,
@@ -112,7 +114,7 @@ export function matchesOpenRun(filter: CheckedRunFilter): FragmentSqlToken {
 /** Of a row `r` of `tenure.runs`. */
 export function matchesFinishedRun(filter: CheckedRunFilter): FragmentSqlToken {
   return allOf(
-    isRunOf(filter),
+    isRunOf(filter, sql.fragment`r.outcome_code`),
     between(sql.fragment`r.finished_at`, filter),
     filter.statuses.length > 0 && sql.fragment`r.status || '' = any (${sql.array(filter.statuses, "text")})`,
   );
@@ -177,12 +179,15 @@ export function matchesSchedule(filter: ScheduleFilter): FragmentSqlToken {
     state && sql.fragment`s.state = ${state}`,
     pauseReason && sql.fragment`s.pause_reason = ${pauseReason}`,
     between(sql.fragment`s.updated_at`, filter),
-    pausedBy &&
-      sql.fragment`s.state = 'paused' and ${pausedBy} = (
-        select c.actor from tenure.schedule_changes c
-        where c.workspace_id = s.workspace_id and c.schedule_key = s.key and c.action = 'paused'
-        order by c.version desc limit 1)`,
+    pausedBy && sql.fragment`s.state = 'paused' and ${wasPausedBy(pausedBy)}`,
   );
+}
+
+function wasPausedBy(actor: string): FragmentSqlToken {
+  return sql.fragment`${actor} = (
+    select c.actor from tenure.schedule_changes c
+    where c.workspace_id = s.workspace_id and c.schedule_key = s.key and c.action = 'paused'
+    order by c.version desc limit 1)`;
 }
 
 /** By workspace and id. */
@@ -202,4 +207,20 @@ export function scheduleSource(filter: ScheduleFilter): Source {
     ),
     matches: matchesSchedule(filter),
   };
+}
+
+/**
+ * Schedules that were paused for a reason and have been resumed. Here `since` and `until` are of the resume, and `pausedBy`
+ * is of the pause that it ended.
+ */
+export function resumedSource({ pauseReason, pausedBy, since, until, ...filter }: ScheduleFilter): Source {
+  const source = scheduleSource(filter);
+  const matches = allOf(
+    source.matches,
+    sql.fragment`s.state <> 'paused' and s.active_since >= s.last_paused_at and s.last_pause_reason <> 'imported'`,
+    between(sql.fragment`s.active_since`, { since, until }),
+    pauseReason && sql.fragment`s.last_pause_reason = ${pauseReason}`,
+    pausedBy && wasPausedBy(pausedBy),
+  );
+  return { ...source, matches };
 }

@@ -3,6 +3,7 @@
 import { type FragmentSqlToken, sql } from "slonik";
 import type { Access, Transaction } from "../../../libs/shared/database/database.ts";
 import { typed } from "../../../libs/shared/database/statements.ts";
+import { isRetrying } from "../runs/by-hand.ts";
 import { isKeptRun } from "../schedules/deleted.ts";
 import { toDate } from "../schedules/run-record.ts";
 import type { PauseReason } from "../schedules/schedule.ts";
@@ -114,8 +115,8 @@ function secondsSince(time: FragmentSqlToken): FragmentSqlToken {
 }
 
 /** A schedule that was saved with a time in the past has been owed only since it was saved. */
-const owedSince = sql.fragment`
-  case when s.due_at is not null then greatest(s.due_at, case when s.once_at is not null then s.updated_at else s.created_at end) end`;
+const savedTime = sql.fragment`case when s.once_at is not null then s.updated_at else s.created_at end`;
+const owedSince = sql.fragment`case when s.due_at is not null then greatest(s.due_at, ${savedTime}) end`;
 
 /** Has a row for every kind that has a schedule with anything to come. */
 function readDue(tx: Transaction): Promise<readonly Part[]> {
@@ -140,21 +141,26 @@ function readLines(tx: Transaction): Promise<readonly Part[]> {
     from tenure.schedules s where in_line_since is not null group by kind`);
 }
 
-/** A run that is being tried again has been owed since its first attempt, and may keep its schedule's next one waiting. */
+/**
+ * A run that is being tried again has been owed since its occurrence, or its first attempt if somebody asked for it, and may
+ * keep its schedule's next one waiting. A run on offer is not counted as waiting if its schedule already is.
+ */
 function readOpenRuns(tx: Transaction): Promise<readonly Part[]> {
-  const isQueued = sql.fragment`r.phase in ('waiting', 'offered')`;
-  const isRetrying = sql.fragment`r.attempts > (not ${isQueued})::int`;
+  const occurred = sql.fragment`greatest(r.occurrence_at + s.jitter_seconds * interval '1 second', s.saved_at)`;
   const since = sql.fragment`least(s.owed, case
+    when ${isRetrying} and r.trigger = 'schedule' then least(r.started_at, ${occurred})
     when ${isRetrying} and r.trigger <> 'retry' then r.started_at
-    when ${isQueued} then greatest(r.due_at, s.created_at) end)`;
+    when r.phase in ('waiting', 'offered') then greatest(r.due_at, s.created_at) end)`;
   return tx.any(typed<Part>`
-    select r.kind, count(*) filter (where r.phase = 'offered')::int as waiting,
+    select r.kind, count(*) filter (where r.phase = 'offered' and s.is_waiting is not true)::int as waiting,
            count(*) filter (where r.phase = 'leased')::int as running,
-           count(*) filter (where ${isRetrying} and r.ending is distinct from 'succeeded')::int as retrying,
+           count(*) filter (where ${isRetrying})::int as retrying,
            ${secondsSince(sql.fragment`min(r.due_at) filter (where r.phase = 'offered')`)} as "oldestSeconds",
            ${secondsSince(sql.fragment`min(${since})`)} as "behindSeconds"
     from tenure.open_runs r, lateral (
-      select s.created_at, s.parked, ${owedSince} as owed from tenure.schedules s where s.key = r.schedule_key limit 1) s
+      select s.created_at, s.parked, s.jitter_seconds, ${savedTime} as saved_at, ${owedSince} as owed,
+             s.claim_at <= (select tenure.now()) or s.in_line_since is not null as is_waiting
+      from tenure.schedules s where s.key = r.schedule_key limit 1) s
     where not s.parked or r.phase <> 'waiting' group by r.kind`);
 }
 

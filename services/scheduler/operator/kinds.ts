@@ -68,9 +68,16 @@ export function renameKind(
     const marker = markerOf(request.pageToken, ["rename", kind, newKind], 0);
     const matched = request.pageToken ? 0 : await countAll(tx, sources);
     const nothing = { matched, changed: 0, left: [], nextPageToken: "" };
-    if (request.countOnly || (!request.pageToken && matched === 0)) return nothing;
+    const subject = `${kind} to ${newKind}`;
+    if (!request.pageToken && matched === 0) {
+      // A rename can be repeated, although its kind is then no longer known.
+      const done = sql.unsafe`select from tenure.operator_actions where action = 'rename' and subject = ${subject}`;
+      if (!(await tx.exists(done))) await knownKind(context, tx, kind);
+      return nothing;
+    }
+    if (request.countOnly) return nothing;
     if (!request.pageToken) {
-      await recordAction(context, tx, request, { action: "rename", subject: `${kind} to ${newKind}`, matched });
+      await recordAction(context, tx, request, { action: "rename", subject, matched });
       await tx.query(sql.unsafe`
         insert into tenure.kinds as k (kind, held_at, held_by, hold_note, opened_at, faults)
         select ${newKind}, held_at, held_by, hold_note, opened_at, faults from tenure.kinds

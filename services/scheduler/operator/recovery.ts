@@ -1,7 +1,6 @@
 // Putting one schedule back on its feet, for an operator or after an outage.
 
 import { type FragmentSqlToken, sql } from "slonik";
-import type { Caller } from "../../../libs/shared/auth/caller.ts";
 import type { Transaction } from "../../../libs/shared/database/database.ts";
 import { typed } from "../../../libs/shared/database/statements.ts";
 import { TenureError } from "../../../libs/shared/errors.ts";
@@ -11,11 +10,13 @@ import { lockForChange } from "../library/lock.ts";
 import { requireRoomFor } from "../library/manual-runs.ts";
 import { resumeSchedule } from "../library/pause.ts";
 import { forgiveFaults, isChargedSince, takeFromHistory } from "../runs/by-hand.ts";
+import { type Happening, raiseEvents } from "../runs/events.ts";
 import { countOpenRuns, enqueueRuns, maxOpenRuns } from "../runs/queueing.ts";
 import type { RunStore } from "../runs/store.ts";
 import { isPauseSeconded } from "../schedules/changes.ts";
 import { requireSource } from "../schedules/pauses.ts";
 import { savePositions, type StoredSchedule } from "../schedules/rows.ts";
+import type { PauseReason } from "../schedules/schedule.ts";
 
 /** Locks a schedule that is to be given runs. */
 export async function lockForRuns(
@@ -45,36 +46,64 @@ export async function retryWhere(
   return ids;
 }
 
-/** Of `r`: it failed or was refused in the streak that came before a pause. */
-export function isOfLastStreak(schedule: StoredSchedule): FragmentSqlToken {
+/**
+ * Queues again what failed or was refused in the streak before a locked schedule's last pause, and then the occurrences that
+ * were overdue at that pause or came during it. The schedule must have been resumed. Repeating it adds nothing.
+ */
+export async function catchUp(context: LibraryContext, tx: Transaction, schedule: StoredSchedule): Promise<void> {
   const { workspaceId, key } = schedule;
-  return sql.fragment`
+  const pause = await lastPauseOf(tx, schedule);
+  const ofStreak = sql.fragment`
     r.status <> 'cancelled' and r.trigger in ('schedule', 'retry')
     and r.id = tenure.run_id(${key}, tenure.ms(r.occurrence_at), 0)
-    and r.finished_at >= tenure.instant(${schedule.activeTime ?? schedule.createTime})
+    and r.finished_at between tenure.instant(${pause.enabledTime}) and tenure.instant(${pause.resumeTime})
+    and r.id < tenure.run_id(${key}, ${pause.resumeTime + 1}, 0)
     and r.id >= coalesce((
       select id from tenure.runs
       where workspace_id = ${workspaceId} and tenure.is_run_of(id, ${key}) and status = 'succeeded' and trigger = 'schedule'
+        and id < tenure.run_id(${key}, ${pause.resumeTime + 1}, 0)
       order by id desc limit 1), tenure.run_id(${key}, 0, 0))`;
+  await retryWhere(tx, schedule, ofStreak);
+  await queueSkipped(context, tx, schedule, pause);
 }
 
-/** Resumes a locked, paused schedule, and queues the occurrences that were overdue at the pause or came during it. */
-export async function resumeWithSkipped(
+interface Pause {
+  /** When the schedule was resumed from the pause before, or 0. */
+  enabledTime: number;
+  pauseTime: number;
+  resumeTime: number;
+}
+
+/** Of a schedule that has been resumed. */
+async function lastPauseOf(tx: Transaction, schedule: StoredSchedule): Promise<Pause> {
+  const changes = await tx.any(typed<{ time: number; isResume: boolean; reason: PauseReason | null }>`
+    select tenure.ms(changed_at) as time, action = 'resumed' as "isResume", pause_reason as reason from tenure.schedule_changes
+    where workspace_id = ${schedule.workspaceId} and schedule_key = ${schedule.key} and action <> 'edited'
+    order by version desc limit 20`);
+  const [resume, earlier] = changes.filter(({ isResume }) => isResume);
+  // An import takes over from its last run, which is earlier than its resume.
+  const tookOver = earlier !== undefined && changes[changes.indexOf(earlier) + 1]?.reason === "imported";
+  const { createTime, lastPauseTime, prunedThroughTime } = schedule;
+  return {
+    enabledTime: (tookOver ? prunedThroughTime : null) ?? earlier?.time ?? 0,
+    pauseTime: lastPauseTime ?? createTime,
+    resumeTime: resume?.time ?? createTime,
+  };
+}
+
+async function queueSkipped(
   context: LibraryContext,
   tx: Transaction,
-  schedule: StoredSchedule,
-  author: { caller?: Caller; note?: string },
+  { workspaceId, key, id: scheduleId, onceTime }: StoredSchedule,
+  { enabledTime, pauseTime, resumeTime }: Pause,
 ): Promise<void> {
-  const { workspaceId, key, id: scheduleId } = schedule;
-  const pauseTime = schedule.lastPauseTime ?? schedule.createTime;
   // A backfill may have split the range of an earlier pause since, so a row's own age does not tell whose it is.
-  const earliest = schedule.onceTime ?? schedule.activeTime ?? schedule.createTime;
   const overdueTime = await tx.oneFirst(typed<{ time: number | null }>`
     select tenure.ms(min(occurrence_at)) as time from tenure.runs
-    where workspace_id = ${workspaceId} and id >= tenure.run_id(${key}, ${earliest}, 0) and tenure.is_run_of(id, ${key})
+    where workspace_id = ${workspaceId} and id >= tenure.run_id(${key}, ${onceTime ?? enabledTime}, 0) and tenure.is_run_of(id, ${key})
       and status = 'skipped' and outcome_code = 'paused' and finished_at >= tenure.instant(${pauseTime - 60_000})`);
-  await resumeSchedule(context, tx, { workspaceId, scheduleId, ...author });
-  await backfillSchedule(context, tx, { workspaceId, scheduleId, startTime: new Date(overdueTime ?? pauseTime) });
+  const [startTime, endTime] = [new Date(overdueTime ?? pauseTime), new Date(resumeTime)];
+  await backfillSchedule(context, tx, { workspaceId, scheduleId, startTime, endTime });
 }
 
 /** The faults of a kind between two times, which opened its breaker. */
@@ -138,6 +167,12 @@ async function forgiveSchedule(
   await enqueueRuns(tx, schedule.key, runs);
   const counted = runs.filter(({ trigger }) => trigger === "schedule").length;
   await savePositions(tx, [{ ...schedule, failureStreak: Math.max(schedule.failureStreak - counted, 0) }]);
-  if (schedule.state === "paused" && runs.some(({ id }) => id === schedule.lastPauseRunId))
-    await resumeWithSkipped(context, tx, schedule, { note: "Its failures were part of an outage of its kind" });
+  const restored = runs.map(
+    ({ id }): Happening => ({ schedule, type: "run_restored", runId: id, code: "", message: "" }),
+  );
+  await raiseEvents(tx, context.kinds, restored);
+  if (schedule.state !== "paused" || !runs.some(({ id }) => id === schedule.lastPauseRunId)) return;
+  await resumeSchedule(context, tx, { ...scope, note: "Its failures were part of an outage of its kind" });
+  await queueSkipped(context, tx, schedule, await lastPauseOf(tx, schedule));
+  await raiseEvents(tx, context.kinds, [{ schedule, type: "schedule_resumed", runId: "", code: "", message: "" }]);
 }

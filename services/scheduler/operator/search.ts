@@ -6,7 +6,7 @@ import { workspaceOf } from "../library/context.ts";
 import { runIdSchema } from "../library/history.ts";
 import { openPage, type PageRequest } from "../library/page.ts";
 import { toSchedule } from "../library/read.ts";
-import { finishedErrors, lastErrorTime } from "../runs/by-hand.ts";
+import { finishedErrors, isRetrying, lastErrorTime, lastOutcome } from "../runs/by-hand.ts";
 import { isKeptRun } from "../schedules/deleted.ts";
 import type { StoredSchedule } from "../schedules/rows.ts";
 import { finishedRunColumns, openRunColumns, type Row, type RunRecord, toRunRecord } from "../schedules/run-record.ts";
@@ -88,7 +88,7 @@ export interface Cause {
   /** `queued` for runs that are being tried again. */
   status: "queued" | "failed" | "refused";
   code: string;
-  /** The start of the error's text, with `#` for each word that has a digit. */
+  /** The start of the error's text, with `#` for each word that has a digit and is no HTTP error status. */
   text: string;
   runs: number;
   workspaces: number;
@@ -101,6 +101,7 @@ export interface Cause {
 
 const runsGrouped = 5000;
 const mostCauses = 100;
+const particulars = "(?<![[:alnum:]-])(?![45][0-9][0-9](?![[:alnum:]-]))[[:alnum:]-]*[0-9][[:alnum:]-]*";
 
 /** The commonest first. `isPartial` says that there were more runs than it reads, or more causes than it lists. */
 export function groupFailures(
@@ -110,18 +111,18 @@ export function groupFailures(
   return context.db.transaction(async (tx) => {
     const filter = await checkRunFilter(context, tx, request.filter);
     const wantsOpen = filter.statuses.length === 0 || filter.statuses.includes("queued");
-    const columns = sql.fragment`
-      r.kind, r.workspace_id, r.id, coalesce(r.outcome_code, '') as code, coalesce(r.error_detail, r.outcome_message, '') as text`;
     const rows = await tx.any(typed<Omit<Row<Cause>, "workspaceId" | "runId"> & { example: string }>`
-      select kind, status, code, regexp_replace(left(text, 100) collate "C", '[[:alnum:]-]*[0-9][[:alnum:]-]*', '#', 'g') as text,
+      select kind, status, code, regexp_replace(left(text, 200) collate "C", ${particulars}, '#', 'g') as text,
              count(*)::int as runs, count(distinct workspace_id)::int as workspaces, min(time) as "firstTime",
              max(time) as "lastTime", max(id::text || workspace_id) as example
       from (
-        (select ${columns}, 'queued' as status, ${lastErrorTime} as time from tenure.open_runs r
-         where ${wantsOpen} and r.attempt_errors is not null and r.outcome_code is not null and ${matchesOpenRun(filter)}
-         limit ${runsGrouped})
+        (select r.kind, r.workspace_id, r.id, coalesce(${lastOutcome.code}, '') as code, coalesce(${lastOutcome.text}, '') as text,
+                'queued' as status, coalesce(${lastErrorTime}, tenure.ms(coalesce(r.started_at, r.due_at))) as time
+         from tenure.open_runs r where ${wantsOpen} and ${isRetrying} and ${matchesOpenRun(filter)} limit ${runsGrouped})
         union all
-        (select ${columns}, r.status, tenure.ms(r.finished_at) from tenure.runs r
+        (select r.kind, r.workspace_id, r.id, coalesce(r.outcome_code, ''), coalesce(r.error_detail, r.outcome_message, ''),
+                r.status, tenure.ms(r.finished_at)
+         from tenure.runs r
          where r.status in ('failed', 'refused') and ${matchesFinishedRun(filter)} and ${isKept}
          order by r.finished_at desc limit ${runsGrouped})) failing
       group by 1, 2, 3, 4 order by runs desc, 1, 2, 3, 4`);

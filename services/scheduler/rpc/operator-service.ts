@@ -8,7 +8,7 @@ import {
 } from "../../../libs/shared/gen/tenure/scheduler/v1/operator_service_pb.ts";
 import { type Call, defineService, type Service } from "../../../libs/shared/rpc/service.ts";
 import { fromTimestamp, toTimestamp } from "../../../libs/shared/rpc/timestamp.ts";
-import { cancelRuns, pauseSchedules, resumeSchedules, retryRuns } from "../operator/bulk.ts";
+import { cancelRuns, catchUpSchedules, pauseSchedules, resumeSchedules, retryRuns } from "../operator/bulk.ts";
 import { listActions, type OperatorContext } from "../operator/context.ts";
 import type { RunFilter, ScheduleFilter } from "../operator/filters.ts";
 import { type KindHealth, readHealth } from "../operator/health.ts";
@@ -112,6 +112,13 @@ export function operatorService(config: Omit<OperatorContext, "db" | "changesMan
       changes: true,
       handle: async (request, call) => ({
         batch: await resumeSchedules(within(call), signed(withScheduleFilter(request), call)),
+      }),
+    },
+    catchUpSchedules: {
+      access: "operator",
+      changes: true,
+      handle: async (request, call) => ({
+        batch: await catchUpSchedules(within(call), signed(withScheduleFilter(request), call)),
       }),
     },
   });

@@ -61,6 +61,17 @@ export async function cancelQueued(
 /** Of a row `r` of `tenure.open_runs`: when its last attempt went wrong, in epoch milliseconds. */
 export const lastErrorTime = sql.fragment`(r.attempt_errors -> -1 ->> 'time')::float8`;
 
+/** Of such a row: it waits for another attempt, or is in one. */
+export const isRetrying = sql.fragment`
+  (r.attempts > (r.phase in ('leased', 'ended'))::int and r.ending is distinct from 'succeeded')`;
+
+/** Of such a row: how its last attempt ended. A run that has come back from the history has that only among its errors. */
+export const lastOutcome = {
+  code: sql.fragment`coalesce(r.outcome_code, r.attempt_errors -> -1 ->> 'code')`,
+  text: sql.fragment`coalesce(
+    r.error_detail, r.outcome_message, nullif(r.attempt_errors -> -1 ->> 'detail', ''), r.attempt_errors -> -1 ->> 'message')`,
+};
+
 /** Of such a row: it has been charged for a fault, and its last is no older than `since`. */
 export function isChargedSince(since: number): FragmentSqlToken {
   return sql.fragment`r.faults > 0 and ${lastErrorTime} >= ${since}`;

@@ -12,7 +12,8 @@ import { readClock } from "./limits.ts";
 
 /** The payload of an event's run. */
 export type ScheduleEvent = {
-  type: "schedule_paused" | "run_failed" | "run_refused";
+  /** The last two take back an earlier event, whose cause has turned out to be an outage of the whole kind. */
+  type: "schedule_paused" | "run_failed" | "run_refused" | "run_restored" | "schedule_resumed";
   kind: string;
   scheduleId: string;
   /** The run that ended, or that caused the pause. Empty for a pause that no run caused. */

@@ -21,6 +21,7 @@ const deployment = await prepareDeployment(config);
 const { db, library, machineToken, userToken } = deployment;
 await deployment.setClock("2030-03-01T12:00:00Z");
 await addWorkspace(db, "suspended", { status: "suspended" });
+await db.pool.query(sql.unsafe`insert into tenure.kinds (kind) values ('former')`);
 const { url, service, user } = await deployment.startScheduler();
 
 const everything = ["report.read", "report.create", "report.manage"];
@@ -98,6 +99,7 @@ const table: Record<string, Row> = {
   CancelRuns: { access: "operator", request: filtered },
   PauseSchedules: { access: "operator", request: filtered },
   ResumeSchedules: { access: "operator", request: filtered },
+  CatchUpSchedules: { access: "operator", request: ({ kind }) => ({ filter: { kind, since: { seconds: 1n } } }) },
 };
 const methods = [...SchedulerService.methods, ...RunService.methods, ...OperatorService.methods];
 

@@ -3,6 +3,7 @@ import { PauseReason, RunStatus, RunTrigger } from "../../../sdk/client.ts";
 import { sql } from "../../../sdk/index.ts";
 import {
   cancelRuns,
+  catchUpSchedules,
   getRun,
   readHealth,
   renameKind,
@@ -10,7 +11,7 @@ import {
   retryRuns,
   searchRuns,
 } from "../../../sdk/operator.ts";
-import { fault, refusal } from "../../../services/scheduler/runs/ending.ts";
+import { fault, refusal, success } from "../../../services/scheduler/runs/ending.ts";
 import { finishRuns } from "../../../services/scheduler/runs/finish.ts";
 import { setWorkspace } from "../../support/database.ts";
 import { at, hourly, type Scene, setScene, write } from "../dispatch/support/scene.ts";
@@ -55,6 +56,14 @@ test("a backfill is cancelled, stays in the history, and can be retried", async 
   expect(await scene.runs("s")).toMatchObject(
     Array(3).fill({ status: "cancelled", errorDetail: "Cancelled by ada: too far" }),
   );
+
+  const again = await scene.db.transaction((tx) =>
+    scene.library.backfill(tx, { ...scene.scope("s"), startTime: new Date(at("02:00:00")) }),
+  );
+  expect([again.length, again.warnings]).toEqual([
+    0,
+    [{ code: "retry_needed", message: expect.stringContaining("has 2;") }],
+  ]);
 
   const [{ operator }] = await scene.start();
   expect((await operator.retryRuns({ filter: { kind: "job" } })).batch).toMatchObject({ matched: 0 });
@@ -108,6 +117,42 @@ test("a schedule that cannot catch up stays paused, with its runs as they were",
   expect(left).toMatchObject([{ scheduleId: "s", cause: expect.stringContaining("more than 1000 occurrences") }]);
   expect([(await scene.schedule("s")).state, await scene.openRuns()]).toEqual(["paused", []]);
   expect((await readHealth(scene.db, ["job"]))[0]!.problems).toEqual([expect.stringContaining("paused for failures")]);
+});
+
+test("a catch-up after a plain resume runs that pause's failures and occurrences once, and nothing from before or after", async () => {
+  const scene = await setScene({ job: { pauseAfterFailures: 1 } });
+  const operator = operatorOf(scene);
+  await scene.create("s", { recurrence: hourly });
+  const runAt = async (time: string, ending = refusal("no", "No")) => {
+    await scene.setClock(at(time));
+    await finishRuns(scene.store, [{ ...(await scene.lease((await scene.claim())[0]!)), ending }]);
+  };
+  const resumeAt = async (time: string) => {
+    await scene.setClock(at(time));
+    await resumeSchedules(operator, { actor, filter: { kind: "job" } });
+  };
+  await runAt("01:00:00");
+  await resumeAt("02:30:00");
+  await runAt("04:10:00");
+  await resumeAt("05:30:00");
+  await runAt("06:00:00", success);
+  const catchUp = (since?: string) =>
+    catchUpSchedules(operator, { actor, filter: { kind: "job", since: since ? new Date(at(since)) : undefined } });
+
+  await expect(catchUp()).rejects.toThrow("filter.since");
+  expect(await catchUp("05:40:00")).toMatchObject({ matched: 0 });
+  expect(await catchUp("05:00:00")).toMatchObject({ changed: 1, left: [] });
+  await runAt("06:01:00");
+  await catchUp("05:00:00");
+
+  expect(await scene.history("s")).toEqual([
+    "01:00 refused",
+    "03:00 refused",
+    "04:00 queued",
+    "05:00 queued",
+    "06:00 succeeded",
+  ]);
+  expect((await scene.runs("s")).map(({ attempts }) => attempts)).toEqual([1, 2, 0, 0, 1]);
 });
 
 test("a run keeps its attempts' errors through a retry, and a kind whose run is retrying is behind", async () => {

@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
 import { Refusal, sql } from "../../../sdk/index.ts";
-import { holdKind, readHealth, releaseKind } from "../../../sdk/operator.ts";
+import { groupFailures, holdKind, readHealth, releaseKind } from "../../../sdk/operator.ts";
 import { resolveConfig } from "../../../sdk/resolve-config.ts";
 import { Breakers } from "../../../services/scheduler/dispatch/breakers.ts";
 import { claimDue } from "../../../services/scheduler/dispatch/claim-due.ts";
@@ -81,7 +81,10 @@ describe("the breaker", () => {
   });
 
   test("gives back the attempts, runs, streaks and pauses that its first faults cost, and probes one run at a time", async () => {
-    const scene = await setScene({ job: { maxAttempts: 2, backoffSeconds: 0, pauseAfterFailures: 1 } });
+    const scene = await setScene({
+      job: { maxAttempts: 2, backoffSeconds: 0, pauseAfterFailures: 1, events: "tell" },
+      tell: {},
+    });
     const workspaces = await addWorkspaces(scene, 12);
     for (const workspaceId of workspaces) await scene.create("s", { workspaceId, recurrence: hourly });
     await scene.setClock(at("02:10:00"));
@@ -92,6 +95,21 @@ describe("the breaker", () => {
     await pass(scene);
     expect(await countOf(scene, sql.fragment`tenure.schedules where state = 'paused' or failure_streak > 0`)).toBe(0);
     expect(await countOf(scene, sql.fragment`tenure.runs`)).toBe(0);
+    expect(
+      await scene.rows(
+        sql.unsafe`select payload ->> 'type' as type, count(*)::int from tenure.schedules where kind = 'tell' group by 1 order by 1`,
+      ),
+    ).toEqual(
+      ["run_failed", "run_restored", "schedule_paused", "schedule_resumed"].map((type) => ({ type, count: 9 })),
+    );
+    expect((await readHealth(scene.db, ["job", "tell"]))[0]).toMatchObject({
+      retrying: 11,
+      waiting: 12,
+      behindSeconds: expect.closeTo(4200, -2),
+    });
+    expect((await groupFailures(operatorOf(scene), { filter: { outcomeCode: "error" } })).causes).toMatchObject([
+      { status: "queued", text: "down", runs: 11 },
+    ]);
     const open = await scene.openRuns();
     expect(open.filter(({ faults }) => faults > 0)).toEqual([]);
     const [probe, ...others] = open.filter(({ phase }) => phase === "offered");

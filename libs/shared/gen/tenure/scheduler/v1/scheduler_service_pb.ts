@@ -889,7 +889,7 @@ export type BackfillScheduleResponse = Message<"tenure.scheduler.v1.BackfillSche
   runs: Run[];
 
   /**
-   * `cut_short_by_start` and `period_already_run`.
+   * `cut_short_by_start`, `period_already_run` and `retry_needed`.
    *
    * @generated from field: repeated tenure.scheduler.v1.Warning warnings = 3;
    */
