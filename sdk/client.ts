@@ -14,6 +14,7 @@ export * from "../libs/shared/gen/tenure/scheduler/v1/run_pb.ts";
 export * from "../libs/shared/gen/tenure/scheduler/v1/run_service_pb.ts";
 export * from "../libs/shared/gen/tenure/scheduler/v1/schedule_pb.ts";
 export * from "../libs/shared/gen/tenure/scheduler/v1/scheduler_service_pb.ts";
+export * from "../libs/shared/gen/tenure/scheduler/v1/sign_in_service_pb.ts";
 
 export interface ClientOptions {
   url: string;

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import type { AuthOptions } from "../libs/shared/auth/authenticate.ts";
 import { machineScopes } from "../libs/shared/auth/caller.ts";
+import { operatorOptionsSchema } from "../libs/shared/auth/operators.ts";
 import type { MigrationSet } from "../libs/shared/database/migrations.ts";
 import { TenureError } from "../libs/shared/errors.ts";
 import { functionSchema } from "../libs/shared/parse-input.ts";
@@ -67,6 +68,7 @@ const configSchema = z.strictObject({
       user: functionSchema<AuthOptions["user"]>().optional(),
       machines: z.record(z.string().min(1).max(256), machineSchema).optional(),
       machine: functionSchema<AuthOptions["machine"]>().optional(),
+      operators: operatorOptionsSchema.optional(),
     })
     .default({}),
   ...parts,

@@ -1,5 +1,6 @@
 import { toJson } from "@bufbuild/protobuf";
 import { createAuthenticator } from "../libs/shared/auth/authenticate.ts";
+import { OperatorProvider } from "../libs/shared/auth/operators.ts";
 import { authSettings } from "../libs/shared/auth/settings.ts";
 import { openDatabase } from "../libs/shared/database/database.ts";
 import { GetSchedulingHealthResponseSchema } from "../libs/shared/gen/tenure/scheduler/v1/scheduler_service_pb.ts";
@@ -9,6 +10,7 @@ import { readSettings } from "../libs/shared/settings.ts";
 import { AvailabilityGate } from "../libs/shared/workspaces/gate.ts";
 import { Dispatcher } from "../services/scheduler/dispatch/dispatcher.ts";
 import { registerGauges } from "../services/scheduler/dispatch/gauges.ts";
+import { consolePages, signInService } from "../services/scheduler/rpc/console.ts";
 import { operatorService } from "../services/scheduler/rpc/operator-service.ts";
 import { toHealthMessage } from "../services/scheduler/rpc/responses.ts";
 import { runService } from "../services/scheduler/rpc/run-service.ts";
@@ -21,7 +23,7 @@ import { type Running, type StartOptions, startProcess } from "./service-process
 
 const settingGroups = { ...runSettings, server: serverSettings(7420), auth: authSettings };
 
-/** Starts the scheduler's RPCs, the modules' RPCs and the dispatcher in this process. */
+/** Starts the scheduler's RPCs, the modules' RPCs, the console and the dispatcher in this process. */
 export async function startScheduler(config: Config, options: StartOptions = {}): Promise<Running & { url: string }> {
   const settings = readSettings(settingGroups, options.env ?? process.env);
   const resolved = resolveConfig(config);
@@ -29,6 +31,7 @@ export async function startScheduler(config: Config, options: StartOptions = {})
 
   return startProcess("scheduler", settings, options, async (host) => {
     const { log } = host;
+    const operators = resolved.auth.operators && new OperatorProvider(resolved.auth.operators, settings.auth, log);
     const { store, queue, deadLetters, checks } = await openRunRuntime(host, resolved, settings);
     const readiness = await host.watch(checks);
     await checkDatabase(store, resolved);
@@ -53,10 +56,12 @@ export async function startScheduler(config: Config, options: StartOptions = {})
       services: [
         schedulerService(resolved, readiness),
         runService(store),
-        operatorService(resolved),
+        operatorService(resolved, { queue, deadLetters }),
+        signInService(operators),
         ...modules.flatMap((module) => module.services?.({ db, workspaces, schedules: schedules(config) }) ?? []),
       ],
-      authenticate: createAuthenticator(settings.auth, resolved.auth, log),
+      authenticate: createAuthenticator(settings.auth, resolved.auth, log, operators),
+      pages: consolePages(),
       gate: new AvailabilityGate(workspaces, db.pool),
       db,
       log,

@@ -1,10 +1,10 @@
 import type { JWTPayload } from "jose";
-import { isStorable } from "../database/statements.ts";
 import { TenureError } from "../errors.ts";
 import type { Logger } from "../log.ts";
 import type { Caller, Machine, User } from "./caller.ts";
+import type { OperatorOptions, OperatorProvider } from "./operators.ts";
 import type { AuthSettings } from "./settings.ts";
-import { createVerifier, unauthenticated, type VerifiedToken } from "./verify.ts";
+import { createVerifier, isName, unauthenticated, type VerifiedToken } from "./verify.ts";
 
 export const defaultAccessScope = "application.access";
 
@@ -23,18 +23,26 @@ export interface AuthOptions {
    * to get a token with any audience and scope, so decide by a claim that only a machine of yours can have.
    */
   machine?(claims: JWTPayload): Mapped<Machine>;
+  /** The OpenID Connect provider at which operators sign in to the console, and who they are. */
+  operators?: OperatorOptions;
 }
 
 /** Takes an Authorization header. */
 export type Authenticate = (header: string | null) => Promise<Caller>;
 
-export function createAuthenticator(settings: AuthSettings, options: AuthOptions, log?: Logger): Authenticate {
+export function createAuthenticator(
+  settings: AuthSettings,
+  options: AuthOptions,
+  log?: Logger,
+  operators?: OperatorProvider,
+): Authenticate {
   const verify = createVerifier(settings, log);
   const { userAudience, machineAudience } = settings;
 
   return async (header) => {
     const text = /^bearer +(\S+)$/i.exec(header ?? "")?.[1];
     if (text === undefined) throw unauthenticated("token_missing", 'Send the header "Authorization: Bearer <token>"');
+    if (operators?.isAddressed(text)) return operators.authenticate(text);
     const token = await verify(text);
     const { claims, signer } = token;
     const { sub } = claims;
@@ -90,11 +98,6 @@ function machineOf({ subject, scopes, kinds }: Omit<Machine, "type">): Machine {
     throw new Error("auth.machine must return its scopes and kinds as arrays");
   }
   return { type: "machine", subject, scopes, kinds };
-}
-
-/** A subject is stored as a schedule's owner, so it has that field's limits. */
-function isName(claim: unknown): claim is string {
-  return typeof claim === "string" && claim !== "" && claim.length <= 256 && isStorable(claim);
 }
 
 function wordsOf(claim: unknown): string[] {

@@ -1,6 +1,7 @@
 import { z } from "zod";
 
-const jwksUrl = z
+/** An address of an identity provider. */
+export const providerUrl = z
   .url("must be a URL")
   .refine(
     (url) => /^(https:|http:\/\/(localhost|127\.0\.0\.1|\[::1\])[:/])/.test(url),
@@ -10,7 +11,7 @@ const jwksUrl = z
 export const authSettings = z
   .object({
     TENURE_JWT_SECRET: z.string().min(32, "must have at least 32 characters; try `openssl rand -hex 32`").optional(),
-    TENURE_JWKS_URL: jwksUrl.optional(),
+    TENURE_JWKS_URL: providerUrl.optional(),
     TENURE_JWT_ISSUER: z.string().optional(),
     TENURE_USER_AUDIENCE: z.string().default("tenure"),
     TENURE_MACHINE_AUDIENCE: z.string().default("tenure-internal"),

@@ -8,6 +8,7 @@ import {
   jwtVerify,
   type JWTVerifyGetKey,
 } from "jose";
+import { isStorable } from "../database/statements.ts";
 import { messageOf, TenureError } from "../errors.ts";
 import type { Logger } from "../log.ts";
 import { within } from "../waiting.ts";
@@ -85,4 +86,9 @@ function providerKeys(url: string, log?: Logger): JWTVerifyGetKey {
 
 export function unauthenticated(reason: string, message: string): TenureError {
   return new TenureError("unauthenticated", reason, message);
+}
+
+/** A subject is stored as a schedule's owner, so it has that field's limits. */
+export function isName(claim: unknown): claim is string {
+  return typeof claim === "string" && claim !== "" && claim.length <= 256 && isStorable(claim);
 }

@@ -11,6 +11,7 @@ const admitted: Record<Access, { users: boolean; scopes: readonly string[] }> = 
   user: { users: true, scopes: [] },
   service: { users: false, scopes: [machineScopes.service] },
   "user-or-service": { users: true, scopes: [machineScopes.service] },
+  "user-service-or-operator": { users: true, scopes: [machineScopes.service, machineScopes.operator] },
   consumer: { users: false, scopes: [machineScopes.consumer] },
   platform: { users: false, scopes: [machineScopes.platform] },
   operator: { users: false, scopes: [machineScopes.operator] },
@@ -33,7 +34,7 @@ export function authorize(access: Access | undefined, caller: Caller): void {
 }
 
 export function isWorkspaceScoped(access: Rpc["access"]): boolean {
-  return access === "user" || access === "service" || access === "user-or-service";
+  return ["user", "service", "user-or-service", "user-service-or-operator"].includes(access);
 }
 
 /** The available workspace that a request is about. A person reaches only their own, in any spelling. */

@@ -19,6 +19,8 @@ export interface RpcServerOptions extends CallDependencies {
   readiness(): Promise<Readiness>;
   /** The body of `GET /healthz`. Default: the readiness itself. */
   healthBody?(readiness: Readiness): unknown;
+  /** Answers what is neither an RPC nor `/healthz`. Default: 404. */
+  pages?(request: Request, response: Response): Promise<void>;
 }
 
 export interface RpcServer {
@@ -48,7 +50,8 @@ export async function startRpcServer(options: RpcServerOptions): Promise<RpcServ
   }
 
   async function fallback(request: Request, response: Response): Promise<void> {
-    if (request.url?.split("?")[0] !== "/healthz") return void response.writeHead(404).end();
+    if (request.url?.split("?")[0] !== "/healthz")
+      return options.pages ? options.pages(request, response) : void response.writeHead(404).end();
     const readiness = await options.readiness();
     response.writeHead(readiness.ready ? 200 : 503, { "content-type": "application/json" });
     response.end(JSON.stringify(options.healthBody?.(readiness) ?? readiness));

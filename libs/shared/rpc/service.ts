@@ -40,6 +40,7 @@ export type Rpc<Method extends DescMethod = DescMethod> =
   | Declared<Method, "user", WorkspaceCall<User>>
   | Declared<Method, "service", WorkspaceCall<Machine>>
   | Declared<Method, "user-or-service", WorkspaceCall>
+  | Declared<Method, "user-service-or-operator", WorkspaceCall>
   | Declared<Method, "consumer", Call<Machine>>
   | Declared<Method, "platform", Call<Machine>>
   | Declared<Method, "operator", Call<Machine>>

@@ -30,7 +30,7 @@ export function callerOf({ actor }: Signed): Caller {
 export interface OperatorAction {
   time: Date;
   actor: string;
-  action: "hold" | "release" | "rename" | "retry" | "cancel" | "pause" | "resume" | "catch_up";
+  action: "hold" | "release" | "rename" | "retry" | "cancel" | "pause" | "resume" | "catch_up" | "redrive" | "drop";
   /** The kind, or the filter as JSON. */
   subject: string;
   /** How many runs or schedules matched when it began. */

@@ -24,6 +24,7 @@ const common = {
   kind: name,
   workspaceId: name,
   scheduleId: name,
+  text: name,
   since: timeSchema.optional(),
   until: timeSchema.optional(),
 };
@@ -32,6 +33,7 @@ const runFilterSchema = z.strictObject({
   ...common,
   statuses: z.array(z.enum(runStatuses)).max(100).default([]),
   outcomeCode: name,
+  cause: z.string().max(400).optional(),
   trigger: z.enum(triggerNames).optional(),
   runIds: z.array(runIdSchema).max(1000).default([]),
 });
@@ -88,13 +90,33 @@ function between(column: FragmentSqlToken, { since, until }: { since?: Date; unt
   );
 }
 
-function isRunOf(filter: CheckedRunFilter, outcome: FragmentSqlToken): FragmentSqlToken {
-  const { kind, workspaceId, scheduleId, outcomeCode, trigger, runIds } = filter;
+/** Ids are collated as "C", in which only the letters of ASCII have a case. */
+function hasText(text: string, columns: FragmentSqlToken): FragmentSqlToken {
+  return sql.fragment`strpos(lower(concat_ws(chr(10), ${columns}) collate "default"), lower(${text}::text)) > 0`;
+}
+
+const particulars = "(?<![[:alnum:]-])(?![45][0-9][0-9](?![[:alnum:]-]))[[:alnum:]-]*[0-9][[:alnum:]-]*";
+
+/** The start of an error's text, with `#` for each word that has a digit and is no HTTP error status. */
+export function causeOf(error: FragmentSqlToken): FragmentSqlToken {
+  return sql.fragment`regexp_replace(left(${error}, 200) collate "C", ${particulars}, '#', 'g')`;
+}
+
+/** Of a row `r` of `tenure.runs`: how it went wrong. */
+const finalOutcome = {
+  code: sql.fragment`r.outcome_code`,
+  text: sql.fragment`coalesce(r.error_detail, r.outcome_message, '')`,
+};
+
+function isRunOf(filter: CheckedRunFilter, outcome: typeof finalOutcome): FragmentSqlToken {
+  const { kind, workspaceId, scheduleId, text, outcomeCode, cause, trigger, runIds } = filter;
   return allOf(
     kind && sql.fragment`r.kind = ${kind}`,
     workspaceId && sql.fragment`r.workspace_id = ${workspaceId}`,
     scheduleId && sql.fragment`r.schedule_id = ${scheduleId}`,
-    outcomeCode && sql.fragment`${outcome} = ${outcomeCode}`,
+    outcomeCode && sql.fragment`${outcome.code} = ${outcomeCode}`,
+    text && hasText(text, sql.fragment`r.workspace_id, r.schedule_id, ${outcome.text}`),
+    cause !== undefined && sql.fragment`coalesce(${causeOf(outcome.text)}, '') = ${cause}`,
     trigger && sql.fragment`r.trigger = ${trigger}`,
     runIds.length > 0 && sql.fragment`r.id = any (${sql.array(runIds, "uuid")})`,
   );
@@ -104,7 +126,7 @@ function isRunOf(filter: CheckedRunFilter, outcome: FragmentSqlToken): FragmentS
 export function matchesOpenRun(filter: CheckedRunFilter): FragmentSqlToken {
   const [queued, running] = (["queued", "running"] as const).map((status) => wants(filter, [status]));
   return allOf(
-    isRunOf(filter, lastOutcome.code),
+    isRunOf(filter, lastOutcome),
     between(sql.fragment`r.due_at`, filter),
     !running && sql.fragment`r.phase in ('waiting', 'offered')`,
     !queued && sql.fragment`r.phase = 'leased'`,
@@ -114,7 +136,7 @@ export function matchesOpenRun(filter: CheckedRunFilter): FragmentSqlToken {
 /** Of a row `r` of `tenure.runs`. */
 export function matchesFinishedRun(filter: CheckedRunFilter): FragmentSqlToken {
   return allOf(
-    isRunOf(filter, sql.fragment`r.outcome_code`),
+    isRunOf(filter, finalOutcome),
     between(sql.fragment`r.finished_at`, filter),
     filter.statuses.length > 0 && sql.fragment`r.status || '' = any (${sql.array(filter.statuses, "text")})`,
   );
@@ -172,10 +194,11 @@ export function runSources(filter: CheckedRunFilter): Source[] {
 
 /** Of a row `s` of `tenure.schedules`. */
 export function matchesSchedule(filter: ScheduleFilter): FragmentSqlToken {
-  const { kind, scheduleId, state, pauseReason, pausedBy } = filter;
+  const { kind, scheduleId, text, state, pauseReason, pausedBy } = filter;
   return allOf(
     kind && sql.fragment`s.kind = ${kind}`,
     scheduleId && sql.fragment`s.id = ${scheduleId}`,
+    text && hasText(text, sql.fragment`s.workspace_id, s.id, s.display_name, s.record_id`),
     state && sql.fragment`s.state = ${state}`,
     pauseReason && sql.fragment`s.pause_reason = ${pauseReason}`,
     between(sql.fragment`s.updated_at`, filter),

@@ -11,8 +11,10 @@ import { isKeptRun } from "../schedules/deleted.ts";
 import type { StoredSchedule } from "../schedules/rows.ts";
 import { finishedRunColumns, openRunColumns, type Row, type RunRecord, toRunRecord } from "../schedules/run-record.ts";
 import type { Schedule } from "../schedules/schedule.ts";
+import type { Timing } from "../schedules/timing.ts";
 import type { OperatorContext } from "./context.ts";
 import {
+  causeOf,
   checkRunFilter,
   checkScheduleFilter,
   matchesFinishedRun,
@@ -30,12 +32,12 @@ const isKept = isKeptRun(sql.identifier(["r"]));
 export function searchSchedules(
   context: OperatorContext,
   { filter: given, pageSize, pageToken }: PageRequest & { filter: ScheduleFilter },
-): Promise<{ schedules: Schedule[]; nextPageToken: string }> {
+): Promise<{ schedules: Schedule[]; timings: Timing[]; nextPageToken: string }> {
   return context.db.transaction(async (tx) => {
     const filter = await checkScheduleFilter(context, tx, given);
     const [marker, { size }] = [markerOf(pageToken, ["schedules", filter], 0), openPage({ pageSize }, "")];
     const { rows, nextPageToken } = await scan<StoredSchedule>(tx, [scheduleSource(filter)], marker, size);
-    return { schedules: rows.map((row) => toSchedule(row, null)), nextPageToken };
+    return { schedules: rows.map((row) => toSchedule(row, null)), timings: rows, nextPageToken };
   });
 }
 
@@ -101,7 +103,6 @@ export interface Cause {
 
 const runsGrouped = 5000;
 const mostCauses = 100;
-const particulars = "(?<![[:alnum:]-])(?![45][0-9][0-9](?![[:alnum:]-]))[[:alnum:]-]*[0-9][[:alnum:]-]*";
 
 /** The commonest first. `isPartial` says that there were more runs than it reads, or more causes than it lists. */
 export function groupFailures(
@@ -112,7 +113,7 @@ export function groupFailures(
     const filter = await checkRunFilter(context, tx, request.filter);
     const wantsOpen = filter.statuses.length === 0 || filter.statuses.includes("queued");
     const rows = await tx.any(typed<Omit<Row<Cause>, "workspaceId" | "runId"> & { example: string }>`
-      select kind, status, code, regexp_replace(left(text, 200) collate "C", ${particulars}, '#', 'g') as text,
+      select kind, status, code, ${causeOf(sql.fragment`text`)} as text,
              count(*)::int as runs, count(distinct workspace_id)::int as workspaces, min(time) as "firstTime",
              max(time) as "lastTime", max(id::text || workspace_id) as example
       from (

@@ -58,21 +58,25 @@ export class DeadLetters {
     });
   }
 
-  count(): Promise<number> {
-    return this.#broker.use(
-      async ({ manager }) => (await orMissing(manager.streams.info(this.#stream)))?.state.messages ?? 0,
-    );
+  async count(): Promise<number> {
+    return (await this.extent()).total;
   }
 
-  /** Oldest first, up to the last that was there when the listing began. */
-  async *list(): AsyncGenerator<DeadLetter> {
+  /** How many there are, and a sequence that none of them is above. */
+  async extent(): Promise<{ total: number; lastSequence: number }> {
     const info = await this.#broker.use(({ manager }) => orMissing(manager.streams.info(this.#stream)));
-    for (let seq = 1; seq <= (info?.state.last_seq ?? 0); seq++) {
+    return { total: info?.state.messages ?? 0, lastSequence: info?.state.last_seq ?? 0 };
+  }
+
+  /** Oldest first, from the one after a sequence up to the last that was there when the listing began. */
+  async *list(after = 0): AsyncGenerator<DeadLetter> {
+    const { lastSequence } = await this.extent();
+    for (let seq = after + 1; seq <= lastSequence; seq++) {
       const request = { seq, next_by_subj: `${this.#subjectPrefix}*` } as MsgRequest;
       const message = await this.#broker.use(({ manager }) =>
         orMissing(manager.streams.getMessage(this.#stream, request)),
       );
-      if (message === undefined || message.seq > (info?.state.last_seq ?? 0)) return;
+      if (message === undefined || message.seq > lastSequence) return;
       seq = message.seq;
       yield this.#describe(message);
     }

@@ -5,13 +5,13 @@ import type {
 } from "../../../libs/shared/gen/tenure/scheduler/v1/scheduler_service_pb.ts";
 import type { Rpcs } from "../../../libs/shared/rpc/service.ts";
 import { fromTimestamp } from "../../../libs/shared/rpc/timestamp.ts";
-import { backfillSchedule } from "../library/backfill.ts";
 import type { LibraryContext } from "../library/context.ts";
 import { listChanges, type ListChangesRequest, listRuns } from "../library/history.ts";
 import { retryRun, triggerSchedule } from "../library/manual-runs.ts";
 import { readSchedule } from "../library/read.ts";
+import { backfillCounted } from "../operator/one-schedule.ts";
 import { statuses, wordFor } from "./enums.ts";
-import { access, inScope, required } from "./requests.ts";
+import { access, inScope, operatorsToo, required } from "./requests.ts";
 import { toChangeMessage, toRunMessage, toScheduleMessage } from "./responses.ts";
 
 type Names = "triggerSchedule" | "retryRun" | "backfillSchedule" | "listScheduleRuns" | "listScheduleChanges";
@@ -20,7 +20,7 @@ type Names = "triggerSchedule" | "retryRun" | "backfillSchedule" | "listSchedule
 export function historyRpcs(context: LibraryContext): Pick<Rpcs<typeof SchedulerService>, Names> {
   return {
     triggerSchedule: {
-      access,
+      access: operatorsToo,
       changes: true,
       handle: ({ scheduleId, requestId }, call) =>
         inScope(call, async (tx, scope) => {
@@ -40,19 +40,14 @@ export function historyRpcs(context: LibraryContext): Pick<Rpcs<typeof Scheduler
         }),
     },
     backfillSchedule: {
-      access,
+      access: operatorsToo,
       changes: true,
       handle: ({ scheduleId, acrossTimingChange, ...request }, call) =>
         inScope(call, async (tx, scope) => {
           const startTime = required(fromTimestamp(request.startTime), "start_time");
           const endTime = fromTimestamp(request.endTime);
-          const runs = await backfillSchedule(context, tx, {
-            ...scope,
-            scheduleId,
-            startTime,
-            endTime,
-            acrossTimingChange,
-          });
+          const range = { ...scope, scheduleId, startTime, endTime, acrossTimingChange };
+          const runs = await backfillCounted(context, tx, range, request);
           const schedule = await readSchedule(context, tx, { ...scope, scheduleId });
           return { runs: runs.map(toRunMessage), schedule: toScheduleMessage(schedule), warnings: runs.warnings };
         }),

@@ -6,6 +6,7 @@ import {
   type RunFilter as RunFilterMessage,
   type ScheduleFilter as ScheduleFilterMessage,
 } from "../../../libs/shared/gen/tenure/scheduler/v1/operator_service_pb.ts";
+import { compute } from "../../../libs/shared/processor.ts";
 import { type Call, defineService, type Service } from "../../../libs/shared/rpc/service.ts";
 import { fromTimestamp, toTimestamp } from "../../../libs/shared/rpc/timestamp.ts";
 import { cancelRuns, catchUpSchedules, pauseSchedules, resumeSchedules, retryRuns } from "../operator/bulk.ts";
@@ -13,19 +14,22 @@ import { listActions, type OperatorContext } from "../operator/context.ts";
 import type { RunFilter, ScheduleFilter } from "../operator/filters.ts";
 import { type KindHealth, readHealth } from "../operator/health.ts";
 import { holdKind, releaseKind, renameKind } from "../operator/kinds.ts";
+import { descriptionOf } from "../operator/one-schedule.ts";
 import { getRun, groupFailures, searchRuns, searchSchedules } from "../operator/search.ts";
+import { consoleRpcs, type Streams } from "./console-rpcs.ts";
 import { pauseReasons, states, statuses, triggers, wordFor } from "./enums.ts";
 import { required } from "./requests.ts";
 import { toRunMessage, toScheduleMessage } from "./responses.ts";
 
 /** Looking and acting across workspaces. */
-export function operatorService(config: Omit<OperatorContext, "db" | "changesManaged">): Service {
+export function operatorService(config: Omit<OperatorContext, "db" | "changesManaged">, streams: Streams): Service {
   const within = (call: Call<Machine>): OperatorContext => ({ ...config, changesManaged: true, db: call });
   const signed = <Request>(request: Request, { caller }: Call<Machine>): Request & { actor: string } => ({
     ...request,
     actor: caller.subject,
   });
   return defineService(OperatorService, {
+    ...consoleRpcs(within, streams),
     listKinds: {
       access: "operator-read",
       handle: async (_, call) => ({ kinds: (await readHealth(call, [...config.kinds.keys()])).map(toKindMessage) }),
@@ -33,8 +37,9 @@ export function operatorService(config: Omit<OperatorContext, "db" | "changesMan
     searchSchedules: {
       access: "operator-read",
       async handle(request, call) {
-        const page = await searchSchedules(within(call), withScheduleFilter(request));
-        return { ...page, schedules: page.schedules.map(toScheduleMessage) };
+        const { timings, ...page } = await searchSchedules(within(call), withScheduleFilter(request));
+        const descriptions = await Promise.all(timings.map((timing) => compute("", () => descriptionOf(timing))));
+        return { ...page, schedules: page.schedules.map(toScheduleMessage), descriptions };
       },
     },
     searchRuns: {
@@ -129,6 +134,7 @@ function commonFields(filter: RunFilterMessage | ScheduleFilterMessage | undefin
     kind: filter?.kind || undefined,
     workspaceId: filter?.workspaceId || undefined,
     scheduleId: filter?.scheduleId || undefined,
+    text: filter?.text || undefined,
     since: fromTimestamp(filter?.since),
     until: fromTimestamp(filter?.until),
   };
@@ -141,6 +147,7 @@ function withRunFilter<Request extends { filter?: RunFilterMessage }>({
   const own = {
     statuses: filter?.statuses.map((status) => required(wordFor(statuses, status), "filter.statuses")),
     outcomeCode: filter?.outcomeCode || undefined,
+    cause: filter?.cause,
     trigger: wordFor(triggers, filter?.trigger ?? 0),
     runIds: filter?.runIds,
   };

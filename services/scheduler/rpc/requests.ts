@@ -118,6 +118,8 @@ function secondsOf({ seconds, nanos }: Duration): number {
 }
 
 export const access = "user-or-service";
+/** For what an operator does to one schedule, under the same rules as its owner. */
+export const operatorsToo = "user-service-or-operator";
 
 /** Runs a call's work in one transaction, which stops at the caller's deadline. */
 export function inScope<T>(call: WorkspaceCall, work: (tx: Transaction, scope: Scope) => Promise<T>): Promise<T> {

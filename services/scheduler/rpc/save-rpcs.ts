@@ -6,7 +6,7 @@ import type { LibraryContext } from "../library/context.ts";
 import { createSchedule, createSchedules, requireBatchSize } from "../library/create.ts";
 import { readSchedule } from "../library/read.ts";
 import { updateSchedule } from "../library/update.ts";
-import { access, checkMask, inScope, required, toChanges, toNewSchedule } from "./requests.ts";
+import { access, checkMask, inScope, operatorsToo, required, toChanges, toNewSchedule } from "./requests.ts";
 import { toScheduleMessage } from "./responses.ts";
 
 type Names = "createSchedule" | "batchCreateSchedules" | "updateSchedule";
@@ -47,7 +47,7 @@ export function saveRpcs(context: LibraryContext): Pick<Rpcs<typeof SchedulerSer
       },
     },
     updateSchedule: {
-      access,
+      access: operatorsToo,
       changes: true,
       async handle(request, call) {
         const message = required(request.schedule, "schedule");

@@ -8,7 +8,7 @@ import { createLibrary } from "../library/library.ts";
 import type { Schedule } from "../schedules/schedule.ts";
 import { states, wordFor } from "./enums.ts";
 import { historyRpcs } from "./history-rpcs.ts";
-import { access, fromRecurrenceMessage, inScope, required } from "./requests.ts";
+import { access, fromRecurrenceMessage, inScope, operatorsToo, required } from "./requests.ts";
 import { toHealthMessage, toPreviewMessage, toScheduleMessage } from "./responses.ts";
 import { saveRpcs } from "./save-rpcs.ts";
 
@@ -25,7 +25,7 @@ export function schedulerService(
     ...historyRpcs(context),
     getSchedulingHealth: { access: "public", handle: async () => toHealthMessage(await readiness()) },
     previewSchedule: {
-      access,
+      access: operatorsToo,
       async handle({ recurrence, after, count, kind, scheduleId }, call) {
         const request = {
           recurrence: fromRecurrenceMessage(required(recurrence, "recurrence")),
@@ -56,7 +56,7 @@ export function schedulerService(
         answer(call, (tx, scope) => schedules.pause(tx, { ...scope, scheduleId, note })),
     },
     resumeSchedule: {
-      access,
+      access: operatorsToo,
       changes: true,
       handle: ({ scheduleId, legacyScheduleDisabled, lastRunTime, note }, call) =>
         answer(call, (tx, scope) =>

@@ -12,6 +12,8 @@ export interface RunRecord {
   kind: string;
   occurrenceTime: Date;
   localTime: string;
+  /** The zone of `localTime`. */
+  timeZone: string;
   /** The occurrences on either side, as its handler was given them. Null at the ends, and for a skipped range. */
   previousTime: Date | null;
   nextTime: Date | null;
@@ -48,7 +50,7 @@ export type Row<Record> = {
 
 const commonColumns = sql.fragment`
   r.id, r.workspace_id as "workspaceId", r.schedule_id as "scheduleId", r.kind,
-  tenure.ms(r.occurrence_at) as "occurrenceTime", r.local_time as "localTime", r.trigger,
+  tenure.ms(r.occurrence_at) as "occurrenceTime", r.local_time as "localTime", r.time_zone as "timeZone", r.trigger,
   coalesce(r.requested_by, '') as "requestedBy", r.attempts, tenure.ms(r.started_at) as "startTime",
   coalesce(r.outcome_code, '') as "outcomeCode", coalesce(r.outcome_message, '') as "outcomeMessage",
   coalesce(r.error_detail, '') as "errorDetail", tenure.ms(r.previous_at) as "previousTime",

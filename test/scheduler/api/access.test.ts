@@ -2,7 +2,14 @@ import type { DescMethod } from "@bufbuild/protobuf";
 import { createClient } from "@connectrpc/connect";
 import { sql } from "slonik";
 import { beforeAll, describe, expect, test } from "vitest";
-import { createTransport, OperatorService, OwnerType, RunService, SchedulerService } from "../../../sdk/client.ts";
+import {
+  createTransport,
+  OperatorService,
+  OwnerType,
+  RunService,
+  SchedulerService,
+  SignInService,
+} from "../../../sdk/client.ts";
 import { defineConfig } from "../../../sdk/index.ts";
 import { resolveConfig } from "../../../sdk/resolve-config.ts";
 import { schedulerService } from "../../../services/scheduler/rpc/scheduler-service.ts";
@@ -48,6 +55,8 @@ interface Row {
   access: "public" | "workspace" | "consumer" | "operator" | "operator-read";
   /** What a person needs, unless they own the schedule and it is `manage`. */
   needs?: ("read" | "create" | "manage")[];
+  /** The scope `tenure.operator` reaches it too. */
+  operators?: true;
   request?: (target: Target) => object;
 }
 
@@ -56,7 +65,7 @@ const filtered = ({ scheduleId }: Target) => ({ filter: { workspaceId, scheduleI
 const range = { startTime: stamp("2030-02-10"), endTime: stamp("2030-02-11") };
 const table: Record<string, Row> = {
   GetSchedulingHealth: { access: "public" },
-  PreviewSchedule: { access: "workspace", needs: [], request: () => ({ recurrence: daily }) },
+  PreviewSchedule: { access: "workspace", operators: true, needs: [], request: () => ({ recurrence: daily }) },
   CreateSchedule: {
     access: "workspace",
     needs: ["create"],
@@ -71,15 +80,21 @@ const table: Record<string, Row> = {
   ListSchedules: { access: "workspace", needs: ["read"] },
   UpdateSchedule: {
     access: "workspace",
+    operators: true,
     needs: ["manage"],
     request: ({ scheduleId }) => ({ schedule: { id: scheduleId, version: 1 }, updateMask: { paths: ["payload"] } }),
   },
   PauseSchedule: { access: "workspace", needs: ["manage"], request: one },
-  ResumeSchedule: { access: "workspace", needs: ["manage"], request: one },
+  ResumeSchedule: { access: "workspace", operators: true, needs: ["manage"], request: one },
   DuplicateSchedule: { access: "workspace", needs: ["read", "create"], request: one },
-  TriggerSchedule: { access: "workspace", needs: ["manage"], request: one },
+  TriggerSchedule: { access: "workspace", operators: true, needs: ["manage"], request: one },
   RetryRun: { access: "workspace", needs: ["manage"], request: ({ runId }) => ({ runId }) },
-  BackfillSchedule: { access: "workspace", needs: ["manage"], request: ({ scheduleId }) => ({ scheduleId, ...range }) },
+  BackfillSchedule: {
+    access: "workspace",
+    operators: true,
+    needs: ["manage"],
+    request: ({ scheduleId }) => ({ scheduleId, ...range }),
+  },
   DeleteSchedule: { access: "workspace", needs: ["manage"], request: one },
   ListScheduleRuns: { access: "workspace", needs: ["read"], request: one },
   ListScheduleChanges: { access: "workspace", needs: ["read"], request: one },
@@ -92,6 +107,22 @@ const table: Record<string, Row> = {
   GroupFailures: { access: "operator-read" },
   GetRun: { access: "operator-read", request: ({ runId }) => ({ runId }) },
   ListOperatorActions: { access: "operator-read" },
+  GetOperator: { access: "operator-read" },
+  GetOutcomes: { access: "operator-read" },
+  GetForecast: { access: "operator-read" },
+  ListWorkspaces: { access: "operator-read" },
+  GetWorkspace: { access: "operator-read" },
+  DescribeSchedule: { access: "operator-read", request: one },
+  GetTimeline: { access: "operator-read", request: one },
+  CountDays: {
+    access: "operator-read",
+    request: ({ scheduleId }) => ({ scheduleId, midnights: Object.values(range) }),
+  },
+  ListDeadLetters: { access: "operator-read" },
+  RedriveDeadLetters: { access: "operator", request: () => ({ choice: { sequences: [1n] } }) },
+  DropDeadLetters: { access: "operator", request: () => ({ choice: { sequences: [1n] } }) },
+  GetSignIn: { access: "public" },
+  SignIn: { access: "public" },
   HoldKind: { access: "operator", request: ({ kind }) => ({ kind }) },
   ReleaseKind: { access: "operator", request: ({ kind }) => ({ kind }) },
   RenameKind: { access: "operator", request: ({ kind }) => ({ kind: "former", newKind: kind }) },
@@ -101,7 +132,12 @@ const table: Record<string, Row> = {
   ResumeSchedules: { access: "operator", request: filtered },
   CatchUpSchedules: { access: "operator", request: ({ kind }) => ({ filter: { kind, since: { seconds: 1n } } }) },
 };
-const methods = [...SchedulerService.methods, ...RunService.methods, ...OperatorService.methods];
+const methods = [
+  ...SchedulerService.methods,
+  ...RunService.methods,
+  ...OperatorService.methods,
+  ...SignInService.methods,
+];
 
 function call(method: DescMethod, token: Promise<string> | string | undefined, request: object, at = url) {
   const client: any = createClient(method.parent, createTransport({ url: at, token: token && (() => token) }));
@@ -113,9 +149,9 @@ test("every RPC in the contracts has a row here", () => {
 });
 
 describe.each(methods.map((method) => [method.name, method] as const))("%s", (name, method) => {
-  const { access, needs = [], request = () => ({}) } = table[name] ?? {};
+  const { access, operators, needs = [], request = () => ({}) } = table[name] ?? {};
   const needed = needs.map((action) => `report.${action}`);
-  const namesTarget = "scheduleId" in method.input.field;
+  const namesTarget = "scheduleId" in method.input.field && needs.length > 0;
   const fresh = async (kind?: string) => ({ workspaceId, ...request(await target(kind)) });
   let body: object;
   beforeAll(async () => {
@@ -123,7 +159,11 @@ describe.each(methods.map((method) => [method.name, method] as const))("%s", (na
   });
 
   if (access === "public") {
-    test("needs no token", () => expect(call(method, undefined, body)).resolves.toBeDefined());
+    test("needs no token", async () => {
+      if (name === "SignIn")
+        expect(await verdict(call(method, undefined, body))).toBe("failed_precondition no_provider");
+      else await expect(call(method, undefined, body)).resolves.toBeDefined();
+    });
     return;
   }
 
@@ -147,15 +187,19 @@ describe.each(methods.map((method) => [method.name, method] as const))("%s", (na
     const before = await storedRows(deployment);
     const as = (token?: Promise<string> | string, fields = {}) => verdict(call(method, token, { ...body, ...fields }));
     const own = access === "consumer" ? "tenure.consumer" : "tenure.service";
-    const others = ["tenure.service", "tenure.consumer", "tenure.platform", "tenure.operator"].filter(
-      (scope) => scope !== own,
-    );
+    const others = [
+      "tenure.service",
+      "tenure.consumer",
+      "tenure.platform",
+      "tenure.operator",
+      "tenure.operator.read",
+    ].filter((scope) => scope !== own && !(operators && scope === "tenure.operator"));
 
     expect(await as()).toBe("unauthenticated token_missing");
     expect(await as("not.a.token")).toBe("unauthenticated token_invalid");
     expect(await as(userToken("ada", everything, workspaceId, -1))).toBe("unauthenticated token_expired");
     expect(await as(machineToken([...others, ...everything]))).toBe(denied);
-    const stranger = userToken("ada", [...everything, own], "globex");
+    const stranger = userToken("ada", [...everything, own, "tenure.operator"], "globex");
     if (access === "consumer") {
       expect(await as(stranger)).toBe(denied);
     } else {
@@ -181,6 +225,7 @@ describe.each(methods.map((method) => [method.name, method] as const))("%s", (na
       access === "consumer"
         ? [machineToken(["tenure.consumer"])]
         : [machineToken(["tenure.service"]), userToken("bob", needed)];
+    if (operators) tokens.push(machineToken(["tenure.operator"]));
     if (needs.includes("manage")) tokens.push(userToken("ada", ["report.read"]));
     for (const token of tokens) await expect(call(method, token, await fresh())).resolves.toBeDefined();
   });

@@ -8,7 +8,7 @@ import type { Timestamp } from "@bufbuild/protobuf/wkt";
 import { file_google_protobuf_timestamp } from "@bufbuild/protobuf/wkt";
 import type { Run, RunStatus, RunTrigger } from "./run_pb.ts";
 import { file_tenure_scheduler_v1_run } from "./run_pb.ts";
-import type { PauseReason, Schedule, ScheduleState } from "./schedule_pb.ts";
+import type { ChangeAction, PauseReason, Schedule, ScheduleChange, ScheduleState } from "./schedule_pb.ts";
 import { file_tenure_scheduler_v1_schedule } from "./schedule_pb.ts";
 import type { Message } from "@bufbuild/protobuf";
 
@@ -16,7 +16,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file tenure/scheduler/v1/operator_service.proto.
  */
 export const file_tenure_scheduler_v1_operator_service: GenFile = /*@__PURE__*/
-  fileDesc("Cip0ZW51cmUvc2NoZWR1bGVyL3YxL29wZXJhdG9yX3NlcnZpY2UucHJvdG8SE3RlbnVyZS5zY2hlZHVsZXIudjEipQIKCVJ1bkZpbHRlchIMCgRraW5kGAEgASgJEhQKDHdvcmtzcGFjZV9pZBgCIAEoCRITCgtzY2hlZHVsZV9pZBgDIAEoCRIpCgVzaW5jZRgEIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASKQoFdW50aWwYBSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEjAKCHN0YXR1c2VzGAYgAygOMh4udGVudXJlLnNjaGVkdWxlci52MS5SdW5TdGF0dXMSFAoMb3V0Y29tZV9jb2RlGAcgASgJEjAKB3RyaWdnZXIYCCABKA4yHy50ZW51cmUuc2NoZWR1bGVyLnYxLlJ1blRyaWdnZXISDwoHcnVuX2lkcxgJIAMoCSKdAgoOU2NoZWR1bGVGaWx0ZXISDAoEa2luZBgBIAEoCRIUCgx3b3Jrc3BhY2VfaWQYAiABKAkSEwoLc2NoZWR1bGVfaWQYAyABKAkSKQoFc2luY2UYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEikKBXVudGlsGAUgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIxCgVzdGF0ZRgGIAEoDjIiLnRlbnVyZS5zY2hlZHVsZXIudjEuU2NoZWR1bGVTdGF0ZRI2CgxwYXVzZV9yZWFzb24YByABKA4yIC50ZW51cmUuc2NoZWR1bGVyLnYxLlBhdXNlUmVhc29uEhEKCXBhdXNlZF9ieRgIIAEoCSLPAQoLQWN0aW9uQmF0Y2gSDwoHbWF0Y2hlZBgBIAEoBRIPCgdjaGFuZ2VkGAIgASgFEjMKBGxlZnQYAyADKAsyJS50ZW51cmUuc2NoZWR1bGVyLnYxLkFjdGlvbkJhdGNoLkxlZnQSFwoPbmV4dF9wYWdlX3Rva2VuGAQgASgJGlAKBExlZnQSFAoMd29ya3NwYWNlX2lkGAEgASgJEhMKC3NjaGVkdWxlX2lkGAIgASgJEg4KBnJ1bl9pZBgDIAEoCRINCgVjYXVzZRgEIAEoCSKDBAoKS2luZEhlYWx0aBIMCgRraW5kGAEgASgJEhAKCGRlY2xhcmVkGAIgASgIEg8KB3dhaXRpbmcYAyABKAUSFgoOb2xkZXN0X3NlY29uZHMYBCABKAESFgoOYmVoaW5kX3NlY29uZHMYBSABKAESDwoHcnVubmluZxgGIAEoBRIQCghyZXRyeWluZxgHIAEoBRIOCgZmYWlsZWQYCCABKAUSDwoHcmVmdXNlZBgJIAEoBRIYChBpbnZhbGlkX3BheWxvYWRzGAogASgFEjsKBnBhdXNlZBgLIAMoCzIrLnRlbnVyZS5zY2hlZHVsZXIudjEuS2luZEhlYWx0aC5QYXVzZWRFbnRyeRIyCgRob2xkGAwgASgLMiQudGVudXJlLnNjaGVkdWxlci52MS5LaW5kSGVhbHRoLkhvbGQSNQoRYnJlYWtlcl9vcGVuX3RpbWUYDSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhAKCHByb2JsZW1zGA4gAygJGk0KBEhvbGQSKAoEdGltZRgBIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDQoFYWN0b3IYAiABKAkSDAoEbm90ZRgDIAEoCRotCgtQYXVzZWRFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAU6AjgBIhIKEExpc3RLaW5kc1JlcXVlc3QiQwoRTGlzdEtpbmRzUmVzcG9uc2USLgoFa2luZHMYASADKAsyHy50ZW51cmUuc2NoZWR1bGVyLnYxLktpbmRIZWFsdGgidAoWU2VhcmNoU2NoZWR1bGVzUmVxdWVzdBIzCgZmaWx0ZXIYASABKAsyIy50ZW51cmUuc2NoZWR1bGVyLnYxLlNjaGVkdWxlRmlsdGVyEhEKCXBhZ2Vfc2l6ZRgCIAEoBRISCgpwYWdlX3Rva2VuGAMgASgJImQKF1NlYXJjaFNjaGVkdWxlc1Jlc3BvbnNlEjAKCXNjaGVkdWxlcxgBIAMoCzIdLnRlbnVyZS5zY2hlZHVsZXIudjEuU2NoZWR1bGUSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJImoKEVNlYXJjaFJ1bnNSZXF1ZXN0Ei4KBmZpbHRlchgBIAEoCzIeLnRlbnVyZS5zY2hlZHVsZXIudjEuUnVuRmlsdGVyEhEKCXBhZ2Vfc2l6ZRgCIAEoBRISCgpwYWdlX3Rva2VuGAMgASgJIlUKElNlYXJjaFJ1bnNSZXNwb25zZRImCgRydW5zGAEgAygLMhgudGVudXJlLnNjaGVkdWxlci52MS5SdW4SFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJIkYKFEdyb3VwRmFpbHVyZXNSZXF1ZXN0Ei4KBmZpbHRlchgBIAEoCzIeLnRlbnVyZS5zY2hlZHVsZXIudjEuUnVuRmlsdGVyIvUCChVHcm91cEZhaWx1cmVzUmVzcG9uc2USQAoGY2F1c2VzGAEgAygLMjAudGVudXJlLnNjaGVkdWxlci52MS5Hcm91cEZhaWx1cmVzUmVzcG9uc2UuQ2F1c2USDwoHcGFydGlhbBgCIAEoCBqIAgoFQ2F1c2USDAoEa2luZBgBIAEoCRIuCgZzdGF0dXMYAiABKA4yHi50ZW51cmUuc2NoZWR1bGVyLnYxLlJ1blN0YXR1cxIMCgRjb2RlGAMgASgJEgwKBHRleHQYBCABKAkSDAoEcnVucxgFIAEoBRISCgp3b3Jrc3BhY2VzGAYgASgFEi4KCmZpcnN0X3RpbWUYByABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEi0KCWxhc3RfdGltZRgIIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASFAoMd29ya3NwYWNlX2lkGAkgASgJEg4KBnJ1bl9pZBgKIAEoCSI1Cg1HZXRSdW5SZXF1ZXN0EhQKDHdvcmtzcGFjZV9pZBgBIAEoCRIOCgZydW5faWQYAiABKAki8wEKDkdldFJ1blJlc3BvbnNlEiUKA3J1bhgBIAEoCzIYLnRlbnVyZS5zY2hlZHVsZXIudjEuUnVuEkAKBmVycm9ycxgCIAMoCzIwLnRlbnVyZS5zY2hlZHVsZXIudjEuR2V0UnVuUmVzcG9uc2UuQXR0ZW1wdEVycm9yGngKDEF0dGVtcHRFcnJvchIPCgdhdHRlbXB0GAEgASgFEigKBHRpbWUYAiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEgwKBGNvZGUYAyABKAkSDwoHbWVzc2FnZRgEIAEoCRIOCgZkZXRhaWwYBSABKAkiQwoaTGlzdE9wZXJhdG9yQWN0aW9uc1JlcXVlc3QSEQoJcGFnZV9zaXplGAEgASgFEhIKCnBhZ2VfdG9rZW4YAiABKAkihAIKG0xpc3RPcGVyYXRvckFjdGlvbnNSZXNwb25zZRJICgdhY3Rpb25zGAEgAygLMjcudGVudXJlLnNjaGVkdWxlci52MS5MaXN0T3BlcmF0b3JBY3Rpb25zUmVzcG9uc2UuQWN0aW9uEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCRqBAQoGQWN0aW9uEigKBHRpbWUYASABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEg0KBWFjdG9yGAIgASgJEg4KBmFjdGlvbhgDIAEoCRIPCgdzdWJqZWN0GAQgASgJEg8KB21hdGNoZWQYBSABKAUSDAoEbm90ZRgGIAEoCSItCg9Ib2xkS2luZFJlcXVlc3QSDAoEa2luZBgBIAEoCRIMCgRub3RlGAIgASgJIiMKEEhvbGRLaW5kUmVzcG9uc2USDwoHY2hhbmdlZBgBIAEoCCIwChJSZWxlYXNlS2luZFJlcXVlc3QSDAoEa2luZBgBIAEoCRIMCgRub3RlGAIgASgJIiYKE1JlbGVhc2VLaW5kUmVzcG9uc2USDwoHY2hhbmdlZBgBIAEoCCJpChFSZW5hbWVLaW5kUmVxdWVzdBIMCgRraW5kGAEgASgJEhAKCG5ld19raW5kGAIgASgJEgwKBG5vdGUYAyABKAkSEgoKY291bnRfb25seRgEIAEoCBISCgpwYWdlX3Rva2VuGAUgASgJIkUKElJlbmFtZUtpbmRSZXNwb25zZRIvCgViYXRjaBgBIAEoCzIgLnRlbnVyZS5zY2hlZHVsZXIudjEuQWN0aW9uQmF0Y2gieAoQUmV0cnlSdW5zUmVxdWVzdBIuCgZmaWx0ZXIYASABKAsyHi50ZW51cmUuc2NoZWR1bGVyLnYxLlJ1bkZpbHRlchIMCgRub3RlGAIgASgJEhIKCmNvdW50X29ubHkYAyABKAgSEgoKcGFnZV90b2tlbhgEIAEoCSJEChFSZXRyeVJ1bnNSZXNwb25zZRIvCgViYXRjaBgBIAEoCzIgLnRlbnVyZS5zY2hlZHVsZXIudjEuQWN0aW9uQmF0Y2gieQoRQ2FuY2VsUnVuc1JlcXVlc3QSLgoGZmlsdGVyGAEgASgLMh4udGVudXJlLnNjaGVkdWxlci52MS5SdW5GaWx0ZXISDAoEbm90ZRgCIAEoCRISCgpjb3VudF9vbmx5GAMgASgIEhIKCnBhZ2VfdG9rZW4YBCABKAkiRQoSQ2FuY2VsUnVuc1Jlc3BvbnNlEi8KBWJhdGNoGAEgASgLMiAudGVudXJlLnNjaGVkdWxlci52MS5BY3Rpb25CYXRjaCKCAQoVUGF1c2VTY2hlZHVsZXNSZXF1ZXN0EjMKBmZpbHRlchgBIAEoCzIjLnRlbnVyZS5zY2hlZHVsZXIudjEuU2NoZWR1bGVGaWx0ZXISDAoEbm90ZRgCIAEoCRISCgpjb3VudF9vbmx5GAMgASgIEhIKCnBhZ2VfdG9rZW4YBCABKAkiSQoWUGF1c2VTY2hlZHVsZXNSZXNwb25zZRIvCgViYXRjaBgBIAEoCzIgLnRlbnVyZS5zY2hlZHVsZXIudjEuQWN0aW9uQmF0Y2gilQEKFlJlc3VtZVNjaGVkdWxlc1JlcXVlc3QSMwoGZmlsdGVyGAEgASgLMiMudGVudXJlLnNjaGVkdWxlci52MS5TY2hlZHVsZUZpbHRlchIMCgRub3RlGAIgASgJEhIKCmNvdW50X29ubHkYAyABKAgSEgoKcGFnZV90b2tlbhgEIAEoCRIQCghjYXRjaF91cBgFIAEoCCJKChdSZXN1bWVTY2hlZHVsZXNSZXNwb25zZRIvCgViYXRjaBgBIAEoCzIgLnRlbnVyZS5zY2hlZHVsZXIudjEuQWN0aW9uQmF0Y2gihAEKF0NhdGNoVXBTY2hlZHVsZXNSZXF1ZXN0EjMKBmZpbHRlchgBIAEoCzIjLnRlbnVyZS5zY2hlZHVsZXIudjEuU2NoZWR1bGVGaWx0ZXISDAoEbm90ZRgCIAEoCRISCgpjb3VudF9vbmx5GAMgASgIEhIKCnBhZ2VfdG9rZW4YBCABKAkiSwoYQ2F0Y2hVcFNjaGVkdWxlc1Jlc3BvbnNlEi8KBWJhdGNoGAEgASgLMiAudGVudXJlLnNjaGVkdWxlci52MS5BY3Rpb25CYXRjaDKOCwoPT3BlcmF0b3JTZXJ2aWNlEloKCUxpc3RLaW5kcxIlLnRlbnVyZS5zY2hlZHVsZXIudjEuTGlzdEtpbmRzUmVxdWVzdBomLnRlbnVyZS5zY2hlZHVsZXIudjEuTGlzdEtpbmRzUmVzcG9uc2USbAoPU2VhcmNoU2NoZWR1bGVzEisudGVudXJlLnNjaGVkdWxlci52MS5TZWFyY2hTY2hlZHVsZXNSZXF1ZXN0GiwudGVudXJlLnNjaGVkdWxlci52MS5TZWFyY2hTY2hlZHVsZXNSZXNwb25zZRJdCgpTZWFyY2hSdW5zEiYudGVudXJlLnNjaGVkdWxlci52MS5TZWFyY2hSdW5zUmVxdWVzdBonLnRlbnVyZS5zY2hlZHVsZXIudjEuU2VhcmNoUnVuc1Jlc3BvbnNlEmYKDUdyb3VwRmFpbHVyZXMSKS50ZW51cmUuc2NoZWR1bGVyLnYxLkdyb3VwRmFpbHVyZXNSZXF1ZXN0GioudGVudXJlLnNjaGVkdWxlci52MS5Hcm91cEZhaWx1cmVzUmVzcG9uc2USUQoGR2V0UnVuEiIudGVudXJlLnNjaGVkdWxlci52MS5HZXRSdW5SZXF1ZXN0GiMudGVudXJlLnNjaGVkdWxlci52MS5HZXRSdW5SZXNwb25zZRJ4ChNMaXN0T3BlcmF0b3JBY3Rpb25zEi8udGVudXJlLnNjaGVkdWxlci52MS5MaXN0T3BlcmF0b3JBY3Rpb25zUmVxdWVzdBowLnRlbnVyZS5zY2hlZHVsZXIudjEuTGlzdE9wZXJhdG9yQWN0aW9uc1Jlc3BvbnNlElcKCEhvbGRLaW5kEiQudGVudXJlLnNjaGVkdWxlci52MS5Ib2xkS2luZFJlcXVlc3QaJS50ZW51cmUuc2NoZWR1bGVyLnYxLkhvbGRLaW5kUmVzcG9uc2USYAoLUmVsZWFzZUtpbmQSJy50ZW51cmUuc2NoZWR1bGVyLnYxLlJlbGVhc2VLaW5kUmVxdWVzdBooLnRlbnVyZS5zY2hlZHVsZXIudjEuUmVsZWFzZUtpbmRSZXNwb25zZRJdCgpSZW5hbWVLaW5kEiYudGVudXJlLnNjaGVkdWxlci52MS5SZW5hbWVLaW5kUmVxdWVzdBonLnRlbnVyZS5zY2hlZHVsZXIudjEuUmVuYW1lS2luZFJlc3BvbnNlEloKCVJldHJ5UnVucxIlLnRlbnVyZS5zY2hlZHVsZXIudjEuUmV0cnlSdW5zUmVxdWVzdBomLnRlbnVyZS5zY2hlZHVsZXIudjEuUmV0cnlSdW5zUmVzcG9uc2USXQoKQ2FuY2VsUnVucxImLnRlbnVyZS5zY2hlZHVsZXIudjEuQ2FuY2VsUnVuc1JlcXVlc3QaJy50ZW51cmUuc2NoZWR1bGVyLnYxLkNhbmNlbFJ1bnNSZXNwb25zZRJpCg5QYXVzZVNjaGVkdWxlcxIqLnRlbnVyZS5zY2hlZHVsZXIudjEuUGF1c2VTY2hlZHVsZXNSZXF1ZXN0GisudGVudXJlLnNjaGVkdWxlci52MS5QYXVzZVNjaGVkdWxlc1Jlc3BvbnNlEmwKD1Jlc3VtZVNjaGVkdWxlcxIrLnRlbnVyZS5zY2hlZHVsZXIudjEuUmVzdW1lU2NoZWR1bGVzUmVxdWVzdBosLnRlbnVyZS5zY2hlZHVsZXIudjEuUmVzdW1lU2NoZWR1bGVzUmVzcG9uc2USbwoQQ2F0Y2hVcFNjaGVkdWxlcxIsLnRlbnVyZS5zY2hlZHVsZXIudjEuQ2F0Y2hVcFNjaGVkdWxlc1JlcXVlc3QaLS50ZW51cmUuc2NoZWR1bGVyLnYxLkNhdGNoVXBTY2hlZHVsZXNSZXNwb25zZWIGcHJvdG8z", [file_google_protobuf_timestamp, file_tenure_scheduler_v1_run, file_tenure_scheduler_v1_schedule]);
+  fileDesc("Cip0ZW51cmUvc2NoZWR1bGVyL3YxL29wZXJhdG9yX3NlcnZpY2UucHJvdG8SE3RlbnVyZS5zY2hlZHVsZXIudjEi0QIKCVJ1bkZpbHRlchIMCgRraW5kGAEgASgJEhQKDHdvcmtzcGFjZV9pZBgCIAEoCRITCgtzY2hlZHVsZV9pZBgDIAEoCRIpCgVzaW5jZRgEIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASKQoFdW50aWwYBSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEjAKCHN0YXR1c2VzGAYgAygOMh4udGVudXJlLnNjaGVkdWxlci52MS5SdW5TdGF0dXMSFAoMb3V0Y29tZV9jb2RlGAcgASgJEjAKB3RyaWdnZXIYCCABKA4yHy50ZW51cmUuc2NoZWR1bGVyLnYxLlJ1blRyaWdnZXISDwoHcnVuX2lkcxgJIAMoCRIMCgR0ZXh0GAogASgJEhIKBWNhdXNlGAsgASgJSACIAQFCCAoGX2NhdXNlIqsCCg5TY2hlZHVsZUZpbHRlchIMCgRraW5kGAEgASgJEhQKDHdvcmtzcGFjZV9pZBgCIAEoCRITCgtzY2hlZHVsZV9pZBgDIAEoCRIpCgVzaW5jZRgEIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASKQoFdW50aWwYBSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEjEKBXN0YXRlGAYgASgOMiIudGVudXJlLnNjaGVkdWxlci52MS5TY2hlZHVsZVN0YXRlEjYKDHBhdXNlX3JlYXNvbhgHIAEoDjIgLnRlbnVyZS5zY2hlZHVsZXIudjEuUGF1c2VSZWFzb24SEQoJcGF1c2VkX2J5GAggASgJEgwKBHRleHQYCSABKAkizwEKC0FjdGlvbkJhdGNoEg8KB21hdGNoZWQYASABKAUSDwoHY2hhbmdlZBgCIAEoBRIzCgRsZWZ0GAMgAygLMiUudGVudXJlLnNjaGVkdWxlci52MS5BY3Rpb25CYXRjaC5MZWZ0EhcKD25leHRfcGFnZV90b2tlbhgEIAEoCRpQCgRMZWZ0EhQKDHdvcmtzcGFjZV9pZBgBIAEoCRITCgtzY2hlZHVsZV9pZBgCIAEoCRIOCgZydW5faWQYAyABKAkSDQoFY2F1c2UYBCABKAkigwQKCktpbmRIZWFsdGgSDAoEa2luZBgBIAEoCRIQCghkZWNsYXJlZBgCIAEoCBIPCgd3YWl0aW5nGAMgASgFEhYKDm9sZGVzdF9zZWNvbmRzGAQgASgBEhYKDmJlaGluZF9zZWNvbmRzGAUgASgBEg8KB3J1bm5pbmcYBiABKAUSEAoIcmV0cnlpbmcYByABKAUSDgoGZmFpbGVkGAggASgFEg8KB3JlZnVzZWQYCSABKAUSGAoQaW52YWxpZF9wYXlsb2FkcxgKIAEoBRI7CgZwYXVzZWQYCyADKAsyKy50ZW51cmUuc2NoZWR1bGVyLnYxLktpbmRIZWFsdGguUGF1c2VkRW50cnkSMgoEaG9sZBgMIAEoCzIkLnRlbnVyZS5zY2hlZHVsZXIudjEuS2luZEhlYWx0aC5Ib2xkEjUKEWJyZWFrZXJfb3Blbl90aW1lGA0gASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIQCghwcm9ibGVtcxgOIAMoCRpNCgRIb2xkEigKBHRpbWUYASABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEg0KBWFjdG9yGAIgASgJEgwKBG5vdGUYAyABKAkaLQoLUGF1c2VkRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgFOgI4ASISChBMaXN0S2luZHNSZXF1ZXN0IkMKEUxpc3RLaW5kc1Jlc3BvbnNlEi4KBWtpbmRzGAEgAygLMh8udGVudXJlLnNjaGVkdWxlci52MS5LaW5kSGVhbHRoInQKFlNlYXJjaFNjaGVkdWxlc1JlcXVlc3QSMwoGZmlsdGVyGAEgASgLMiMudGVudXJlLnNjaGVkdWxlci52MS5TY2hlZHVsZUZpbHRlchIRCglwYWdlX3NpemUYAiABKAUSEgoKcGFnZV90b2tlbhgDIAEoCSJ6ChdTZWFyY2hTY2hlZHVsZXNSZXNwb25zZRIwCglzY2hlZHVsZXMYASADKAsyHS50ZW51cmUuc2NoZWR1bGVyLnYxLlNjaGVkdWxlEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCRIUCgxkZXNjcmlwdGlvbnMYAyADKAkiagoRU2VhcmNoUnVuc1JlcXVlc3QSLgoGZmlsdGVyGAEgASgLMh4udGVudXJlLnNjaGVkdWxlci52MS5SdW5GaWx0ZXISEQoJcGFnZV9zaXplGAIgASgFEhIKCnBhZ2VfdG9rZW4YAyABKAkiVQoSU2VhcmNoUnVuc1Jlc3BvbnNlEiYKBHJ1bnMYASADKAsyGC50ZW51cmUuc2NoZWR1bGVyLnYxLlJ1bhIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiRgoUR3JvdXBGYWlsdXJlc1JlcXVlc3QSLgoGZmlsdGVyGAEgASgLMh4udGVudXJlLnNjaGVkdWxlci52MS5SdW5GaWx0ZXIi9QIKFUdyb3VwRmFpbHVyZXNSZXNwb25zZRJACgZjYXVzZXMYASADKAsyMC50ZW51cmUuc2NoZWR1bGVyLnYxLkdyb3VwRmFpbHVyZXNSZXNwb25zZS5DYXVzZRIPCgdwYXJ0aWFsGAIgASgIGogCCgVDYXVzZRIMCgRraW5kGAEgASgJEi4KBnN0YXR1cxgCIAEoDjIeLnRlbnVyZS5zY2hlZHVsZXIudjEuUnVuU3RhdHVzEgwKBGNvZGUYAyABKAkSDAoEdGV4dBgEIAEoCRIMCgRydW5zGAUgASgFEhIKCndvcmtzcGFjZXMYBiABKAUSLgoKZmlyc3RfdGltZRgHIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLQoJbGFzdF90aW1lGAggASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIUCgx3b3Jrc3BhY2VfaWQYCSABKAkSDgoGcnVuX2lkGAogASgJIjUKDUdldFJ1blJlcXVlc3QSFAoMd29ya3NwYWNlX2lkGAEgASgJEg4KBnJ1bl9pZBgCIAEoCSLzAQoOR2V0UnVuUmVzcG9uc2USJQoDcnVuGAEgASgLMhgudGVudXJlLnNjaGVkdWxlci52MS5SdW4SQAoGZXJyb3JzGAIgAygLMjAudGVudXJlLnNjaGVkdWxlci52MS5HZXRSdW5SZXNwb25zZS5BdHRlbXB0RXJyb3IaeAoMQXR0ZW1wdEVycm9yEg8KB2F0dGVtcHQYASABKAUSKAoEdGltZRgCIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDAoEY29kZRgDIAEoCRIPCgdtZXNzYWdlGAQgASgJEg4KBmRldGFpbBgFIAEoCSJDChpMaXN0T3BlcmF0b3JBY3Rpb25zUmVxdWVzdBIRCglwYWdlX3NpemUYASABKAUSEgoKcGFnZV90b2tlbhgCIAEoCSKEAgobTGlzdE9wZXJhdG9yQWN0aW9uc1Jlc3BvbnNlEkgKB2FjdGlvbnMYASADKAsyNy50ZW51cmUuc2NoZWR1bGVyLnYxLkxpc3RPcGVyYXRvckFjdGlvbnNSZXNwb25zZS5BY3Rpb24SFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJGoEBCgZBY3Rpb24SKAoEdGltZRgBIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDQoFYWN0b3IYAiABKAkSDgoGYWN0aW9uGAMgASgJEg8KB3N1YmplY3QYBCABKAkSDwoHbWF0Y2hlZBgFIAEoBRIMCgRub3RlGAYgASgJIi0KD0hvbGRLaW5kUmVxdWVzdBIMCgRraW5kGAEgASgJEgwKBG5vdGUYAiABKAkiIwoQSG9sZEtpbmRSZXNwb25zZRIPCgdjaGFuZ2VkGAEgASgIIjAKElJlbGVhc2VLaW5kUmVxdWVzdBIMCgRraW5kGAEgASgJEgwKBG5vdGUYAiABKAkiJgoTUmVsZWFzZUtpbmRSZXNwb25zZRIPCgdjaGFuZ2VkGAEgASgIImkKEVJlbmFtZUtpbmRSZXF1ZXN0EgwKBGtpbmQYASABKAkSEAoIbmV3X2tpbmQYAiABKAkSDAoEbm90ZRgDIAEoCRISCgpjb3VudF9vbmx5GAQgASgIEhIKCnBhZ2VfdG9rZW4YBSABKAkiRQoSUmVuYW1lS2luZFJlc3BvbnNlEi8KBWJhdGNoGAEgASgLMiAudGVudXJlLnNjaGVkdWxlci52MS5BY3Rpb25CYXRjaCJ4ChBSZXRyeVJ1bnNSZXF1ZXN0Ei4KBmZpbHRlchgBIAEoCzIeLnRlbnVyZS5zY2hlZHVsZXIudjEuUnVuRmlsdGVyEgwKBG5vdGUYAiABKAkSEgoKY291bnRfb25seRgDIAEoCBISCgpwYWdlX3Rva2VuGAQgASgJIkQKEVJldHJ5UnVuc1Jlc3BvbnNlEi8KBWJhdGNoGAEgASgLMiAudGVudXJlLnNjaGVkdWxlci52MS5BY3Rpb25CYXRjaCJ5ChFDYW5jZWxSdW5zUmVxdWVzdBIuCgZmaWx0ZXIYASABKAsyHi50ZW51cmUuc2NoZWR1bGVyLnYxLlJ1bkZpbHRlchIMCgRub3RlGAIgASgJEhIKCmNvdW50X29ubHkYAyABKAgSEgoKcGFnZV90b2tlbhgEIAEoCSJFChJDYW5jZWxSdW5zUmVzcG9uc2USLwoFYmF0Y2gYASABKAsyIC50ZW51cmUuc2NoZWR1bGVyLnYxLkFjdGlvbkJhdGNoIoIBChVQYXVzZVNjaGVkdWxlc1JlcXVlc3QSMwoGZmlsdGVyGAEgASgLMiMudGVudXJlLnNjaGVkdWxlci52MS5TY2hlZHVsZUZpbHRlchIMCgRub3RlGAIgASgJEhIKCmNvdW50X29ubHkYAyABKAgSEgoKcGFnZV90b2tlbhgEIAEoCSJJChZQYXVzZVNjaGVkdWxlc1Jlc3BvbnNlEi8KBWJhdGNoGAEgASgLMiAudGVudXJlLnNjaGVkdWxlci52MS5BY3Rpb25CYXRjaCKVAQoWUmVzdW1lU2NoZWR1bGVzUmVxdWVzdBIzCgZmaWx0ZXIYASABKAsyIy50ZW51cmUuc2NoZWR1bGVyLnYxLlNjaGVkdWxlRmlsdGVyEgwKBG5vdGUYAiABKAkSEgoKY291bnRfb25seRgDIAEoCBISCgpwYWdlX3Rva2VuGAQgASgJEhAKCGNhdGNoX3VwGAUgASgIIkoKF1Jlc3VtZVNjaGVkdWxlc1Jlc3BvbnNlEi8KBWJhdGNoGAEgASgLMiAudGVudXJlLnNjaGVkdWxlci52MS5BY3Rpb25CYXRjaCKEAQoXQ2F0Y2hVcFNjaGVkdWxlc1JlcXVlc3QSMwoGZmlsdGVyGAEgASgLMiMudGVudXJlLnNjaGVkdWxlci52MS5TY2hlZHVsZUZpbHRlchIMCgRub3RlGAIgASgJEhIKCmNvdW50X29ubHkYAyABKAgSEgoKcGFnZV90b2tlbhgEIAEoCSJLChhDYXRjaFVwU2NoZWR1bGVzUmVzcG9uc2USLwoFYmF0Y2gYASABKAsyIC50ZW51cmUuc2NoZWR1bGVyLnYxLkFjdGlvbkJhdGNoIhQKEkdldE9wZXJhdG9yUmVxdWVzdCJjChNHZXRPcGVyYXRvclJlc3BvbnNlEg8KB3N1YmplY3QYASABKAkSEQoJcmVhZF9vbmx5GAIgASgIEigKBHRpbWUYAyABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIjgKEkdldE91dGNvbWVzUmVxdWVzdBIMCgRraW5kGAEgASgJEhQKDHdvcmtzcGFjZV9pZBgCIAEoCSLiAwoTR2V0T3V0Y29tZXNSZXNwb25zZRJFCgpoYWxmX2hvdXJzGAEgAygLMjEudGVudXJlLnNjaGVkdWxlci52MS5HZXRPdXRjb21lc1Jlc3BvbnNlLkhhbGZIb3VyEkMKCGxhdGVuZXNzGAIgASgLMjEudGVudXJlLnNjaGVkdWxlci52MS5HZXRPdXRjb21lc1Jlc3BvbnNlLkxhdGVuZXNzEhEKCWVzdGltYXRlZBgDIAEoCBIWCg5mYWlsdXJlc19leGFjdBgEIAEoCBo3CghMYXRlbmVzcxIWCg5tZWRpYW5fc2Vjb25kcxgBIAEoARITCgtwOTVfc2Vjb25kcxgCIAEoARraAQoISGFsZkhvdXISLgoKc3RhcnRfdGltZRgBIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEQoJc3VjY2VlZGVkGAIgASgFEg4KBmZhaWxlZBgDIAEoBRIPCgdyZWZ1c2VkGAQgASgFEhEKCWNhbmNlbGxlZBgFIAEoBRISCgp1bmZpbmlzaGVkGAYgASgFEkMKCGxhdGVuZXNzGAcgASgLMjEudGVudXJlLnNjaGVkdWxlci52MS5HZXRPdXRjb21lc1Jlc3BvbnNlLkxhdGVuZXNzIjgKEkdldEZvcmVjYXN0UmVxdWVzdBIMCgRraW5kGAEgASgJEhQKDHdvcmtzcGFjZV9pZBgCIAEoCSKkAgoTR2V0Rm9yZWNhc3RSZXNwb25zZRJFCgpoYWxmX2hvdXJzGAEgAygLMjEudGVudXJlLnNjaGVkdWxlci52MS5HZXRGb3JlY2FzdFJlc3BvbnNlLkhhbGZIb3VyEhEKCWVzdGltYXRlZBgCIAEoCBqyAQoISGFsZkhvdXISLgoKc3RhcnRfdGltZRgBIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASSQoEcnVucxgCIAMoCzI7LnRlbnVyZS5zY2hlZHVsZXIudjEuR2V0Rm9yZWNhc3RSZXNwb25zZS5IYWxmSG91ci5SdW5zRW50cnkaKwoJUnVuc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoBToCOAEiUgoPV29ya3NwYWNlUmVjb3JkEgoKAmlkGAEgASgJEhAKCHN0YW5kaW5nGAIgASgJEg4KBnN0YXR1cxgDIAEoCRIRCgl0aW1lX3pvbmUYBCABKAkiTgoVTGlzdFdvcmtzcGFjZXNSZXF1ZXN0Eg4KBnByZWZpeBgBIAEoCRIRCglwYWdlX3NpemUYAiABKAUSEgoKcGFnZV90b2tlbhgDIAEoCSLaAQoWTGlzdFdvcmtzcGFjZXNSZXNwb25zZRJCCgdlbnRyaWVzGAEgAygLMjEudGVudXJlLnNjaGVkdWxlci52MS5MaXN0V29ya3NwYWNlc1Jlc3BvbnNlLkVudHJ5EhcKD25leHRfcGFnZV90b2tlbhgCIAEoCRpjCgVFbnRyeRI3Cgl3b3Jrc3BhY2UYASABKAsyJC50ZW51cmUuc2NoZWR1bGVyLnYxLldvcmtzcGFjZVJlY29yZBIRCglzY2hlZHVsZXMYAiABKAUSDgoGcGF1c2VkGAMgASgFIisKE0dldFdvcmtzcGFjZVJlcXVlc3QSFAoMd29ya3NwYWNlX2lkGAEgASgJIu8BChRHZXRXb3Jrc3BhY2VSZXNwb25zZRI3Cgl3b3Jrc3BhY2UYASABKAsyJC50ZW51cmUuc2NoZWR1bGVyLnYxLldvcmtzcGFjZVJlY29yZBJCCgVraW5kcxgCIAMoCzIzLnRlbnVyZS5zY2hlZHVsZXIudjEuR2V0V29ya3NwYWNlUmVzcG9uc2UuS2luZENvdW50Eg8KB3BhcnRpYWwYAyABKAgaSQoJS2luZENvdW50EgwKBGtpbmQYASABKAkSDwoHZW5hYmxlZBgCIAEoBRIOCgZwYXVzZWQYAyABKAUSDQoFZW5kZWQYBCABKAUiRAoXRGVzY3JpYmVTY2hlZHVsZVJlcXVlc3QSFAoMd29ya3NwYWNlX2lkGAEgASgJEhMKC3NjaGVkdWxlX2lkGAIgASgJIqoBChhEZXNjcmliZVNjaGVkdWxlUmVzcG9uc2USLwoIc2NoZWR1bGUYASABKAsyHS50ZW51cmUuc2NoZWR1bGVyLnYxLlNjaGVkdWxlEhMKC2Rlc2NyaXB0aW9uGAIgASgJEjcKCXdvcmtzcGFjZRgDIAEoCzIkLnRlbnVyZS5zY2hlZHVsZXIudjEuV29ya3NwYWNlUmVjb3JkEg8KB21hbmFnZWQYBCABKAgixAEKEkdldFRpbWVsaW5lUmVxdWVzdBIUCgx3b3Jrc3BhY2VfaWQYASABKAkSEwoLc2NoZWR1bGVfaWQYAiABKAkSLgoKc3RhcnRfdGltZRgDIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLAoIZW5kX3RpbWUYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhEKCXBhZ2Vfc2l6ZRgFIAEoBRISCgpwYWdlX3Rva2VuGAYgASgJIr4BChNHZXRUaW1lbGluZVJlc3BvbnNlEjAKDGNvbWluZ190aW1lcxgBIAMoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASJgoEcnVucxgCIAMoCzIYLnRlbnVyZS5zY2hlZHVsZXIudjEuUnVuEjQKB2NoYW5nZXMYAyADKAsyIy50ZW51cmUuc2NoZWR1bGVyLnYxLlNjaGVkdWxlQ2hhbmdlEhcKD25leHRfcGFnZV90b2tlbhgEIAEoCSJsChBDb3VudERheXNSZXF1ZXN0EhQKDHdvcmtzcGFjZV9pZBgBIAEoCRITCgtzY2hlZHVsZV9pZBgCIAEoCRItCgltaWRuaWdodHMYAyADKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIpYCChFDb3VudERheXNSZXNwb25zZRI4CgRkYXlzGAEgAygLMioudGVudXJlLnNjaGVkdWxlci52MS5Db3VudERheXNSZXNwb25zZS5EYXkaxgEKA0RheRIRCglzdWNjZWVkZWQYASABKAUSDgoGZmFpbGVkGAIgASgFEg8KB3JlZnVzZWQYAyABKAUSEQoJY2FuY2VsbGVkGAQgASgFEhIKCnVuZmluaXNoZWQYBSABKAUSDwoHc2tpcHBlZBgGIAEoCBIOCgZjb21pbmcYByABKAUSMgoHY2hhbmdlcxgIIAMoDjIhLnRlbnVyZS5zY2hlZHVsZXIudjEuQ2hhbmdlQWN0aW9uEg8KB3BhcnRpYWwYCSABKAgiPwoWTGlzdERlYWRMZXR0ZXJzUmVxdWVzdBIRCglwYWdlX3NpemUYASABKAUSEgoKcGFnZV90b2tlbhgCIAEoCSLEAgoXTGlzdERlYWRMZXR0ZXJzUmVzcG9uc2USTQoMZGVhZF9sZXR0ZXJzGAEgAygLMjcudGVudXJlLnNjaGVkdWxlci52MS5MaXN0RGVhZExldHRlcnNSZXNwb25zZS5EZWFkTGV0dGVyEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCRINCgV0b3RhbBgDIAEoBRIVCg1sYXN0X3NlcXVlbmNlGAQgASgEGpoBCgpEZWFkTGV0dGVyEhAKCHNlcXVlbmNlGAEgASgEEigKBHRpbWUYAiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEgwKBGtpbmQYAyABKAkSDQoFY2F1c2UYBCABKAkSDQoFYnl0ZXMYBSABKAUSFAoMd29ya3NwYWNlX2lkGAYgASgJEg4KBnJ1bl9pZBgHIAEoCSI/ChBEZWFkTGV0dGVyQ2hvaWNlEhEKCXNlcXVlbmNlcxgBIAMoBBIYChB0aHJvdWdoX3NlcXVlbmNlGAIgASgEImAKGVJlZHJpdmVEZWFkTGV0dGVyc1JlcXVlc3QSNQoGY2hvaWNlGAEgASgLMiUudGVudXJlLnNjaGVkdWxlci52MS5EZWFkTGV0dGVyQ2hvaWNlEgwKBG5vdGUYAiABKAkiOwoaUmVkcml2ZURlYWRMZXR0ZXJzUmVzcG9uc2USDwoHY2hhbmdlZBgBIAEoBRIMCgRtb3JlGAIgASgIIl0KFkRyb3BEZWFkTGV0dGVyc1JlcXVlc3QSNQoGY2hvaWNlGAEgASgLMiUudGVudXJlLnNjaGVkdWxlci52MS5EZWFkTGV0dGVyQ2hvaWNlEgwKBG5vdGUYAiABKAkiOAoXRHJvcERlYWRMZXR0ZXJzUmVzcG9uc2USDwoHY2hhbmdlZBgBIAEoBRIMCgRtb3JlGAIgASgIMoYUCg9PcGVyYXRvclNlcnZpY2USWgoJTGlzdEtpbmRzEiUudGVudXJlLnNjaGVkdWxlci52MS5MaXN0S2luZHNSZXF1ZXN0GiYudGVudXJlLnNjaGVkdWxlci52MS5MaXN0S2luZHNSZXNwb25zZRJsCg9TZWFyY2hTY2hlZHVsZXMSKy50ZW51cmUuc2NoZWR1bGVyLnYxLlNlYXJjaFNjaGVkdWxlc1JlcXVlc3QaLC50ZW51cmUuc2NoZWR1bGVyLnYxLlNlYXJjaFNjaGVkdWxlc1Jlc3BvbnNlEl0KClNlYXJjaFJ1bnMSJi50ZW51cmUuc2NoZWR1bGVyLnYxLlNlYXJjaFJ1bnNSZXF1ZXN0GicudGVudXJlLnNjaGVkdWxlci52MS5TZWFyY2hSdW5zUmVzcG9uc2USZgoNR3JvdXBGYWlsdXJlcxIpLnRlbnVyZS5zY2hlZHVsZXIudjEuR3JvdXBGYWlsdXJlc1JlcXVlc3QaKi50ZW51cmUuc2NoZWR1bGVyLnYxLkdyb3VwRmFpbHVyZXNSZXNwb25zZRJRCgZHZXRSdW4SIi50ZW51cmUuc2NoZWR1bGVyLnYxLkdldFJ1blJlcXVlc3QaIy50ZW51cmUuc2NoZWR1bGVyLnYxLkdldFJ1blJlc3BvbnNlEngKE0xpc3RPcGVyYXRvckFjdGlvbnMSLy50ZW51cmUuc2NoZWR1bGVyLnYxLkxpc3RPcGVyYXRvckFjdGlvbnNSZXF1ZXN0GjAudGVudXJlLnNjaGVkdWxlci52MS5MaXN0T3BlcmF0b3JBY3Rpb25zUmVzcG9uc2USYAoLR2V0T3BlcmF0b3ISJy50ZW51cmUuc2NoZWR1bGVyLnYxLkdldE9wZXJhdG9yUmVxdWVzdBooLnRlbnVyZS5zY2hlZHVsZXIudjEuR2V0T3BlcmF0b3JSZXNwb25zZRJgCgtHZXRPdXRjb21lcxInLnRlbnVyZS5zY2hlZHVsZXIudjEuR2V0T3V0Y29tZXNSZXF1ZXN0GigudGVudXJlLnNjaGVkdWxlci52MS5HZXRPdXRjb21lc1Jlc3BvbnNlEmAKC0dldEZvcmVjYXN0EicudGVudXJlLnNjaGVkdWxlci52MS5HZXRGb3JlY2FzdFJlcXVlc3QaKC50ZW51cmUuc2NoZWR1bGVyLnYxLkdldEZvcmVjYXN0UmVzcG9uc2USaQoOTGlzdFdvcmtzcGFjZXMSKi50ZW51cmUuc2NoZWR1bGVyLnYxLkxpc3RXb3Jrc3BhY2VzUmVxdWVzdBorLnRlbnVyZS5zY2hlZHVsZXIudjEuTGlzdFdvcmtzcGFjZXNSZXNwb25zZRJjCgxHZXRXb3Jrc3BhY2USKC50ZW51cmUuc2NoZWR1bGVyLnYxLkdldFdvcmtzcGFjZVJlcXVlc3QaKS50ZW51cmUuc2NoZWR1bGVyLnYxLkdldFdvcmtzcGFjZVJlc3BvbnNlEm8KEERlc2NyaWJlU2NoZWR1bGUSLC50ZW51cmUuc2NoZWR1bGVyLnYxLkRlc2NyaWJlU2NoZWR1bGVSZXF1ZXN0Gi0udGVudXJlLnNjaGVkdWxlci52MS5EZXNjcmliZVNjaGVkdWxlUmVzcG9uc2USYAoLR2V0VGltZWxpbmUSJy50ZW51cmUuc2NoZWR1bGVyLnYxLkdldFRpbWVsaW5lUmVxdWVzdBooLnRlbnVyZS5zY2hlZHVsZXIudjEuR2V0VGltZWxpbmVSZXNwb25zZRJaCglDb3VudERheXMSJS50ZW51cmUuc2NoZWR1bGVyLnYxLkNvdW50RGF5c1JlcXVlc3QaJi50ZW51cmUuc2NoZWR1bGVyLnYxLkNvdW50RGF5c1Jlc3BvbnNlEmwKD0xpc3REZWFkTGV0dGVycxIrLnRlbnVyZS5zY2hlZHVsZXIudjEuTGlzdERlYWRMZXR0ZXJzUmVxdWVzdBosLnRlbnVyZS5zY2hlZHVsZXIudjEuTGlzdERlYWRMZXR0ZXJzUmVzcG9uc2USVwoISG9sZEtpbmQSJC50ZW51cmUuc2NoZWR1bGVyLnYxLkhvbGRLaW5kUmVxdWVzdBolLnRlbnVyZS5zY2hlZHVsZXIudjEuSG9sZEtpbmRSZXNwb25zZRJgCgtSZWxlYXNlS2luZBInLnRlbnVyZS5zY2hlZHVsZXIudjEuUmVsZWFzZUtpbmRSZXF1ZXN0GigudGVudXJlLnNjaGVkdWxlci52MS5SZWxlYXNlS2luZFJlc3BvbnNlEl0KClJlbmFtZUtpbmQSJi50ZW51cmUuc2NoZWR1bGVyLnYxLlJlbmFtZUtpbmRSZXF1ZXN0GicudGVudXJlLnNjaGVkdWxlci52MS5SZW5hbWVLaW5kUmVzcG9uc2USWgoJUmV0cnlSdW5zEiUudGVudXJlLnNjaGVkdWxlci52MS5SZXRyeVJ1bnNSZXF1ZXN0GiYudGVudXJlLnNjaGVkdWxlci52MS5SZXRyeVJ1bnNSZXNwb25zZRJdCgpDYW5jZWxSdW5zEiYudGVudXJlLnNjaGVkdWxlci52MS5DYW5jZWxSdW5zUmVxdWVzdBonLnRlbnVyZS5zY2hlZHVsZXIudjEuQ2FuY2VsUnVuc1Jlc3BvbnNlEmkKDlBhdXNlU2NoZWR1bGVzEioudGVudXJlLnNjaGVkdWxlci52MS5QYXVzZVNjaGVkdWxlc1JlcXVlc3QaKy50ZW51cmUuc2NoZWR1bGVyLnYxLlBhdXNlU2NoZWR1bGVzUmVzcG9uc2USbAoPUmVzdW1lU2NoZWR1bGVzEisudGVudXJlLnNjaGVkdWxlci52MS5SZXN1bWVTY2hlZHVsZXNSZXF1ZXN0GiwudGVudXJlLnNjaGVkdWxlci52MS5SZXN1bWVTY2hlZHVsZXNSZXNwb25zZRJvChBDYXRjaFVwU2NoZWR1bGVzEiwudGVudXJlLnNjaGVkdWxlci52MS5DYXRjaFVwU2NoZWR1bGVzUmVxdWVzdBotLnRlbnVyZS5zY2hlZHVsZXIudjEuQ2F0Y2hVcFNjaGVkdWxlc1Jlc3BvbnNlEnUKElJlZHJpdmVEZWFkTGV0dGVycxIuLnRlbnVyZS5zY2hlZHVsZXIudjEuUmVkcml2ZURlYWRMZXR0ZXJzUmVxdWVzdBovLnRlbnVyZS5zY2hlZHVsZXIudjEuUmVkcml2ZURlYWRMZXR0ZXJzUmVzcG9uc2USbAoPRHJvcERlYWRMZXR0ZXJzEisudGVudXJlLnNjaGVkdWxlci52MS5Ecm9wRGVhZExldHRlcnNSZXF1ZXN0GiwudGVudXJlLnNjaGVkdWxlci52MS5Ecm9wRGVhZExldHRlcnNSZXNwb25zZWIGcHJvdG8z", [file_google_protobuf_timestamp, file_tenure_scheduler_v1_run, file_tenure_scheduler_v1_schedule]);
 
 /**
  * Every field that is set must match. An action needs a kind, a workspace or run ids.
@@ -72,6 +72,20 @@ export type RunFilter = Message<"tenure.scheduler.v1.RunFilter"> & {
    * @generated from field: repeated string run_ids = 9;
    */
   runIds: string[];
+
+  /**
+   * Is part of the workspace's id, the schedule's id or the error, in any case.
+   *
+   * @generated from field: string text = 10;
+   */
+  text: string;
+
+  /**
+   * The `text` of a cause, as GroupFailures gives it.
+   *
+   * @generated from field: optional string cause = 11;
+   */
+  cause?: string | undefined;
 };
 
 /**
@@ -130,6 +144,13 @@ export type ScheduleFilter = Message<"tenure.scheduler.v1.ScheduleFilter"> & {
    * @generated from field: string paused_by = 8;
    */
   pausedBy: string;
+
+  /**
+   * Is part of the workspace's id, or of the schedule's id, name or record id, in any case.
+   *
+   * @generated from field: string text = 9;
+   */
+  text: string;
 };
 
 /**
@@ -414,6 +435,13 @@ export type SearchSchedulesResponse = Message<"tenure.scheduler.v1.SearchSchedul
    * @generated from field: string next_page_token = 2;
    */
   nextPageToken: string;
+
+  /**
+   * Each schedule's rule in English, in the same order. Empty for a single run, and for a rule that cannot be read.
+   *
+   * @generated from field: repeated string descriptions = 3;
+   */
+  descriptions: string[];
 };
 
 /**
@@ -731,7 +759,7 @@ export type ListOperatorActionsResponse_Action = Message<"tenure.scheduler.v1.Li
   actor: string;
 
   /**
-   * `hold`, `release`, `rename`, `retry`, `cancel`, `pause`, `resume` or `catch_up`.
+   * `hold`, `release`, `rename`, `retry`, `cancel`, `pause`, `resume`, `catch_up`, `redrive` or `drop`.
    *
    * @generated from field: string action = 3;
    */
@@ -1168,8 +1196,941 @@ export const CatchUpSchedulesResponseSchema: GenMessage<CatchUpSchedulesResponse
   messageDesc(file_tenure_scheduler_v1_operator_service, 31);
 
 /**
+ * @generated from message tenure.scheduler.v1.GetOperatorRequest
+ */
+export type GetOperatorRequest = Message<"tenure.scheduler.v1.GetOperatorRequest"> & {
+};
+
+/**
+ * Describes the message tenure.scheduler.v1.GetOperatorRequest.
+ * Use `create(GetOperatorRequestSchema)` to create a new message.
+ */
+export const GetOperatorRequestSchema: GenMessage<GetOperatorRequest> = /*@__PURE__*/
+  messageDesc(file_tenure_scheduler_v1_operator_service, 32);
+
+/**
+ * @generated from message tenure.scheduler.v1.GetOperatorResponse
+ */
+export type GetOperatorResponse = Message<"tenure.scheduler.v1.GetOperatorResponse"> & {
+  /**
+   * What the records of its actions will name as the actor.
+   *
+   * @generated from field: string subject = 1;
+   */
+  subject: string;
+
+  /**
+   * True if it has only the scope `tenure.operator.read`.
+   *
+   * @generated from field: bool read_only = 2;
+   */
+  readOnly: boolean;
+
+  /**
+   * By the database's clock. As a filter's `until`, it keeps an action to what has been counted.
+   *
+   * @generated from field: google.protobuf.Timestamp time = 3;
+   */
+  time?: Timestamp | undefined;
+};
+
+/**
+ * Describes the message tenure.scheduler.v1.GetOperatorResponse.
+ * Use `create(GetOperatorResponseSchema)` to create a new message.
+ */
+export const GetOperatorResponseSchema: GenMessage<GetOperatorResponse> = /*@__PURE__*/
+  messageDesc(file_tenure_scheduler_v1_operator_service, 33);
+
+/**
+ * @generated from message tenure.scheduler.v1.GetOutcomesRequest
+ */
+export type GetOutcomesRequest = Message<"tenure.scheduler.v1.GetOutcomesRequest"> & {
+  /**
+   * Empty: all, for each of these.
+   *
+   * @generated from field: string kind = 1;
+   */
+  kind: string;
+
+  /**
+   * @generated from field: string workspace_id = 2;
+   */
+  workspaceId: string;
+};
+
+/**
+ * Describes the message tenure.scheduler.v1.GetOutcomesRequest.
+ * Use `create(GetOutcomesRequestSchema)` to create a new message.
+ */
+export const GetOutcomesRequestSchema: GenMessage<GetOutcomesRequest> = /*@__PURE__*/
+  messageDesc(file_tenure_scheduler_v1_operator_service, 34);
+
+/**
+ * @generated from message tenure.scheduler.v1.GetOutcomesResponse
+ */
+export type GetOutcomesResponse = Message<"tenure.scheduler.v1.GetOutcomesResponse"> & {
+  /**
+   * Forty-eight, of which the last has not ended.
+   *
+   * @generated from field: repeated tenure.scheduler.v1.GetOutcomesResponse.HalfHour half_hours = 1;
+   */
+  halfHours: GetOutcomesResponse_HalfHour[];
+
+  /**
+   * Of them all.
+   *
+   * @generated from field: tenure.scheduler.v1.GetOutcomesResponse.Lateness lateness = 2;
+   */
+  lateness?: GetOutcomesResponse_Lateness | undefined;
+
+  /**
+   * True if the figures are scaled up from a sample of the schedules.
+   *
+   * @generated from field: bool estimated = 3;
+   */
+  estimated: boolean;
+
+  /**
+   * True if failed and refused runs were counted in full all the same.
+   *
+   * @generated from field: bool failures_exact = 4;
+   */
+  failuresExact: boolean;
+};
+
+/**
+ * Describes the message tenure.scheduler.v1.GetOutcomesResponse.
+ * Use `create(GetOutcomesResponseSchema)` to create a new message.
+ */
+export const GetOutcomesResponseSchema: GenMessage<GetOutcomesResponse> = /*@__PURE__*/
+  messageDesc(file_tenure_scheduler_v1_operator_service, 35);
+
+/**
+ * Seconds from when an automatic run was due, at the end of its schedule's jitter, to its first start. Within a tenth.
+ *
+ * @generated from message tenure.scheduler.v1.GetOutcomesResponse.Lateness
+ */
+export type GetOutcomesResponse_Lateness = Message<"tenure.scheduler.v1.GetOutcomesResponse.Lateness"> & {
+  /**
+   * @generated from field: double median_seconds = 1;
+   */
+  medianSeconds: number;
+
+  /**
+   * @generated from field: double p95_seconds = 2;
+   */
+  p95Seconds: number;
+};
+
+/**
+ * Describes the message tenure.scheduler.v1.GetOutcomesResponse.Lateness.
+ * Use `create(GetOutcomesResponse_LatenessSchema)` to create a new message.
+ */
+export const GetOutcomesResponse_LatenessSchema: GenMessage<GetOutcomesResponse_Lateness> = /*@__PURE__*/
+  messageDesc(file_tenure_scheduler_v1_operator_service, 35, 0);
+
+/**
+ * The runs whose occurrences lie in half an hour. Skipped occurrences are no runs.
+ *
+ * @generated from message tenure.scheduler.v1.GetOutcomesResponse.HalfHour
+ */
+export type GetOutcomesResponse_HalfHour = Message<"tenure.scheduler.v1.GetOutcomesResponse.HalfHour"> & {
+  /**
+   * @generated from field: google.protobuf.Timestamp start_time = 1;
+   */
+  startTime?: Timestamp | undefined;
+
+  /**
+   * @generated from field: int32 succeeded = 2;
+   */
+  succeeded: number;
+
+  /**
+   * @generated from field: int32 failed = 3;
+   */
+  failed: number;
+
+  /**
+   * @generated from field: int32 refused = 4;
+   */
+  refused: number;
+
+  /**
+   * @generated from field: int32 cancelled = 5;
+   */
+  cancelled: number;
+
+  /**
+   * @generated from field: int32 unfinished = 6;
+   */
+  unfinished: number;
+
+  /**
+   * Unset if no automatic run started.
+   *
+   * @generated from field: tenure.scheduler.v1.GetOutcomesResponse.Lateness lateness = 7;
+   */
+  lateness?: GetOutcomesResponse_Lateness | undefined;
+};
+
+/**
+ * Describes the message tenure.scheduler.v1.GetOutcomesResponse.HalfHour.
+ * Use `create(GetOutcomesResponse_HalfHourSchema)` to create a new message.
+ */
+export const GetOutcomesResponse_HalfHourSchema: GenMessage<GetOutcomesResponse_HalfHour> = /*@__PURE__*/
+  messageDesc(file_tenure_scheduler_v1_operator_service, 35, 1);
+
+/**
+ * @generated from message tenure.scheduler.v1.GetForecastRequest
+ */
+export type GetForecastRequest = Message<"tenure.scheduler.v1.GetForecastRequest"> & {
+  /**
+   * Empty: all, for each of these.
+   *
+   * @generated from field: string kind = 1;
+   */
+  kind: string;
+
+  /**
+   * @generated from field: string workspace_id = 2;
+   */
+  workspaceId: string;
+};
+
+/**
+ * Describes the message tenure.scheduler.v1.GetForecastRequest.
+ * Use `create(GetForecastRequestSchema)` to create a new message.
+ */
+export const GetForecastRequestSchema: GenMessage<GetForecastRequest> = /*@__PURE__*/
+  messageDesc(file_tenure_scheduler_v1_operator_service, 36);
+
+/**
+ * @generated from message tenure.scheduler.v1.GetForecastResponse
+ */
+export type GetForecastResponse = Message<"tenure.scheduler.v1.GetForecastResponse"> & {
+  /**
+   * Forty-nine, of which the first has begun and the last is cut off 24 hours from now.
+   *
+   * @generated from field: repeated tenure.scheduler.v1.GetForecastResponse.HalfHour half_hours = 1;
+   */
+  halfHours: GetForecastResponse_HalfHour[];
+
+  /**
+   * True if the figures are scaled up from a sample.
+   *
+   * @generated from field: bool estimated = 2;
+   */
+  estimated: boolean;
+};
+
+/**
+ * Describes the message tenure.scheduler.v1.GetForecastResponse.
+ * Use `create(GetForecastResponseSchema)` to create a new message.
+ */
+export const GetForecastResponseSchema: GenMessage<GetForecastResponse> = /*@__PURE__*/
+  messageDesc(file_tenure_scheduler_v1_operator_service, 37);
+
+/**
+ * @generated from message tenure.scheduler.v1.GetForecastResponse.HalfHour
+ */
+export type GetForecastResponse_HalfHour = Message<"tenure.scheduler.v1.GetForecastResponse.HalfHour"> & {
+  /**
+   * @generated from field: google.protobuf.Timestamp start_time = 1;
+   */
+  startTime?: Timestamp | undefined;
+
+  /**
+   * By kind. What is overdue is left out, and so is the work of a workspace that is not available.
+   *
+   * @generated from field: map<string, int32> runs = 2;
+   */
+  runs: { [key: string]: number };
+};
+
+/**
+ * Describes the message tenure.scheduler.v1.GetForecastResponse.HalfHour.
+ * Use `create(GetForecastResponse_HalfHourSchema)` to create a new message.
+ */
+export const GetForecastResponse_HalfHourSchema: GenMessage<GetForecastResponse_HalfHour> = /*@__PURE__*/
+  messageDesc(file_tenure_scheduler_v1_operator_service, 37, 0);
+
+/**
+ * @generated from message tenure.scheduler.v1.WorkspaceRecord
+ */
+export type WorkspaceRecord = Message<"tenure.scheduler.v1.WorkspaceRecord"> & {
+  /**
+   * @generated from field: string id = 1;
+   */
+  id: string;
+
+  /**
+   * `provisioning`, `active`, `deleting` or `deleted`. Empty if it has schedules and no record.
+   *
+   * @generated from field: string standing = 2;
+   */
+  standing: string;
+
+  /**
+   * `enabled` or `suspended`.
+   *
+   * @generated from field: string status = 3;
+   */
+  status: string;
+
+  /**
+   * @generated from field: string time_zone = 4;
+   */
+  timeZone: string;
+};
+
+/**
+ * Describes the message tenure.scheduler.v1.WorkspaceRecord.
+ * Use `create(WorkspaceRecordSchema)` to create a new message.
+ */
+export const WorkspaceRecordSchema: GenMessage<WorkspaceRecord> = /*@__PURE__*/
+  messageDesc(file_tenure_scheduler_v1_operator_service, 38);
+
+/**
+ * @generated from message tenure.scheduler.v1.ListWorkspacesRequest
+ */
+export type ListWorkspacesRequest = Message<"tenure.scheduler.v1.ListWorkspacesRequest"> & {
+  /**
+   * What their ids begin with.
+   *
+   * @generated from field: string prefix = 1;
+   */
+  prefix: string;
+
+  /**
+   * Default 50, and at most 200.
+   *
+   * @generated from field: int32 page_size = 2;
+   */
+  pageSize: number;
+
+  /**
+   * @generated from field: string page_token = 3;
+   */
+  pageToken: string;
+};
+
+/**
+ * Describes the message tenure.scheduler.v1.ListWorkspacesRequest.
+ * Use `create(ListWorkspacesRequestSchema)` to create a new message.
+ */
+export const ListWorkspacesRequestSchema: GenMessage<ListWorkspacesRequest> = /*@__PURE__*/
+  messageDesc(file_tenure_scheduler_v1_operator_service, 39);
+
+/**
+ * @generated from message tenure.scheduler.v1.ListWorkspacesResponse
+ */
+export type ListWorkspacesResponse = Message<"tenure.scheduler.v1.ListWorkspacesResponse"> & {
+  /**
+   * @generated from field: repeated tenure.scheduler.v1.ListWorkspacesResponse.Entry entries = 1;
+   */
+  entries: ListWorkspacesResponse_Entry[];
+
+  /**
+   * @generated from field: string next_page_token = 2;
+   */
+  nextPageToken: string;
+};
+
+/**
+ * Describes the message tenure.scheduler.v1.ListWorkspacesResponse.
+ * Use `create(ListWorkspacesResponseSchema)` to create a new message.
+ */
+export const ListWorkspacesResponseSchema: GenMessage<ListWorkspacesResponse> = /*@__PURE__*/
+  messageDesc(file_tenure_scheduler_v1_operator_service, 40);
+
+/**
+ * @generated from message tenure.scheduler.v1.ListWorkspacesResponse.Entry
+ */
+export type ListWorkspacesResponse_Entry = Message<"tenure.scheduler.v1.ListWorkspacesResponse.Entry"> & {
+  /**
+   * @generated from field: tenure.scheduler.v1.WorkspaceRecord workspace = 1;
+   */
+  workspace?: WorkspaceRecord | undefined;
+
+  /**
+   * Each count stops at 1,000.
+   *
+   * @generated from field: int32 schedules = 2;
+   */
+  schedules: number;
+
+  /**
+   * @generated from field: int32 paused = 3;
+   */
+  paused: number;
+};
+
+/**
+ * Describes the message tenure.scheduler.v1.ListWorkspacesResponse.Entry.
+ * Use `create(ListWorkspacesResponse_EntrySchema)` to create a new message.
+ */
+export const ListWorkspacesResponse_EntrySchema: GenMessage<ListWorkspacesResponse_Entry> = /*@__PURE__*/
+  messageDesc(file_tenure_scheduler_v1_operator_service, 40, 0);
+
+/**
+ * @generated from message tenure.scheduler.v1.GetWorkspaceRequest
+ */
+export type GetWorkspaceRequest = Message<"tenure.scheduler.v1.GetWorkspaceRequest"> & {
+  /**
+   * @generated from field: string workspace_id = 1;
+   */
+  workspaceId: string;
+};
+
+/**
+ * Describes the message tenure.scheduler.v1.GetWorkspaceRequest.
+ * Use `create(GetWorkspaceRequestSchema)` to create a new message.
+ */
+export const GetWorkspaceRequestSchema: GenMessage<GetWorkspaceRequest> = /*@__PURE__*/
+  messageDesc(file_tenure_scheduler_v1_operator_service, 41);
+
+/**
+ * @generated from message tenure.scheduler.v1.GetWorkspaceResponse
+ */
+export type GetWorkspaceResponse = Message<"tenure.scheduler.v1.GetWorkspaceResponse"> & {
+  /**
+   * @generated from field: tenure.scheduler.v1.WorkspaceRecord workspace = 1;
+   */
+  workspace?: WorkspaceRecord | undefined;
+
+  /**
+   * @generated from field: repeated tenure.scheduler.v1.GetWorkspaceResponse.KindCount kinds = 2;
+   */
+  kinds: GetWorkspaceResponse_KindCount[];
+
+  /**
+   * True if it has more than the 100,000 schedules that were counted.
+   *
+   * @generated from field: bool partial = 3;
+   */
+  partial: boolean;
+};
+
+/**
+ * Describes the message tenure.scheduler.v1.GetWorkspaceResponse.
+ * Use `create(GetWorkspaceResponseSchema)` to create a new message.
+ */
+export const GetWorkspaceResponseSchema: GenMessage<GetWorkspaceResponse> = /*@__PURE__*/
+  messageDesc(file_tenure_scheduler_v1_operator_service, 42);
+
+/**
+ * @generated from message tenure.scheduler.v1.GetWorkspaceResponse.KindCount
+ */
+export type GetWorkspaceResponse_KindCount = Message<"tenure.scheduler.v1.GetWorkspaceResponse.KindCount"> & {
+  /**
+   * @generated from field: string kind = 1;
+   */
+  kind: string;
+
+  /**
+   * @generated from field: int32 enabled = 2;
+   */
+  enabled: number;
+
+  /**
+   * @generated from field: int32 paused = 3;
+   */
+  paused: number;
+
+  /**
+   * @generated from field: int32 ended = 4;
+   */
+  ended: number;
+};
+
+/**
+ * Describes the message tenure.scheduler.v1.GetWorkspaceResponse.KindCount.
+ * Use `create(GetWorkspaceResponse_KindCountSchema)` to create a new message.
+ */
+export const GetWorkspaceResponse_KindCountSchema: GenMessage<GetWorkspaceResponse_KindCount> = /*@__PURE__*/
+  messageDesc(file_tenure_scheduler_v1_operator_service, 42, 0);
+
+/**
+ * @generated from message tenure.scheduler.v1.DescribeScheduleRequest
+ */
+export type DescribeScheduleRequest = Message<"tenure.scheduler.v1.DescribeScheduleRequest"> & {
+  /**
+   * @generated from field: string workspace_id = 1;
+   */
+  workspaceId: string;
+
+  /**
+   * @generated from field: string schedule_id = 2;
+   */
+  scheduleId: string;
+};
+
+/**
+ * Describes the message tenure.scheduler.v1.DescribeScheduleRequest.
+ * Use `create(DescribeScheduleRequestSchema)` to create a new message.
+ */
+export const DescribeScheduleRequestSchema: GenMessage<DescribeScheduleRequest> = /*@__PURE__*/
+  messageDesc(file_tenure_scheduler_v1_operator_service, 43);
+
+/**
+ * @generated from message tenure.scheduler.v1.DescribeScheduleResponse
+ */
+export type DescribeScheduleResponse = Message<"tenure.scheduler.v1.DescribeScheduleResponse"> & {
+  /**
+   * @generated from field: tenure.scheduler.v1.Schedule schedule = 1;
+   */
+  schedule?: Schedule | undefined;
+
+  /**
+   * Empty for a single run, and for a rule that cannot be read.
+   *
+   * @generated from field: string description = 2;
+   */
+  description: string;
+
+  /**
+   * @generated from field: tenure.scheduler.v1.WorkspaceRecord workspace = 3;
+   */
+  workspace?: WorkspaceRecord | undefined;
+
+  /**
+   * True if its kind belongs to a module. An operator can then pause and resume it, and retry and cancel its runs.
+   *
+   * @generated from field: bool managed = 4;
+   */
+  managed: boolean;
+};
+
+/**
+ * Describes the message tenure.scheduler.v1.DescribeScheduleResponse.
+ * Use `create(DescribeScheduleResponseSchema)` to create a new message.
+ */
+export const DescribeScheduleResponseSchema: GenMessage<DescribeScheduleResponse> = /*@__PURE__*/
+  messageDesc(file_tenure_scheduler_v1_operator_service, 44);
+
+/**
+ * @generated from message tenure.scheduler.v1.GetTimelineRequest
+ */
+export type GetTimelineRequest = Message<"tenure.scheduler.v1.GetTimelineRequest"> & {
+  /**
+   * @generated from field: string workspace_id = 1;
+   */
+  workspaceId: string;
+
+  /**
+   * @generated from field: string schedule_id = 2;
+   */
+  scheduleId: string;
+
+  /**
+   * Both ends are included. Unset: no limit.
+   *
+   * @generated from field: google.protobuf.Timestamp start_time = 3;
+   */
+  startTime?: Timestamp | undefined;
+
+  /**
+   * @generated from field: google.protobuf.Timestamp end_time = 4;
+   */
+  endTime?: Timestamp | undefined;
+
+  /**
+   * Of runs. Default 50, and at most 200.
+   *
+   * @generated from field: int32 page_size = 5;
+   */
+  pageSize: number;
+
+  /**
+   * @generated from field: string page_token = 6;
+   */
+  pageToken: string;
+};
+
+/**
+ * Describes the message tenure.scheduler.v1.GetTimelineRequest.
+ * Use `create(GetTimelineRequestSchema)` to create a new message.
+ */
+export const GetTimelineRequestSchema: GenMessage<GetTimelineRequest> = /*@__PURE__*/
+  messageDesc(file_tenure_scheduler_v1_operator_service, 45);
+
+/**
+ * @generated from message tenure.scheduler.v1.GetTimelineResponse
+ */
+export type GetTimelineResponse = Message<"tenure.scheduler.v1.GetTimelineResponse"> & {
+  /**
+   * On the first page: the first five occurrences in the range that have no run yet, before jitter.
+   *
+   * @generated from field: repeated google.protobuf.Timestamp coming_times = 1;
+   */
+  comingTimes: Timestamp[];
+
+  /**
+   * Newest occurrence first.
+   *
+   * @generated from field: repeated tenure.scheduler.v1.Run runs = 2;
+   */
+  runs: Run[];
+
+  /**
+   * On the first page: the latest 200 changes in the range, newest first.
+   *
+   * @generated from field: repeated tenure.scheduler.v1.ScheduleChange changes = 3;
+   */
+  changes: ScheduleChange[];
+
+  /**
+   * @generated from field: string next_page_token = 4;
+   */
+  nextPageToken: string;
+};
+
+/**
+ * Describes the message tenure.scheduler.v1.GetTimelineResponse.
+ * Use `create(GetTimelineResponseSchema)` to create a new message.
+ */
+export const GetTimelineResponseSchema: GenMessage<GetTimelineResponse> = /*@__PURE__*/
+  messageDesc(file_tenure_scheduler_v1_operator_service, 46);
+
+/**
+ * @generated from message tenure.scheduler.v1.CountDaysRequest
+ */
+export type CountDaysRequest = Message<"tenure.scheduler.v1.CountDaysRequest"> & {
+  /**
+   * @generated from field: string workspace_id = 1;
+   */
+  workspaceId: string;
+
+  /**
+   * @generated from field: string schedule_id = 2;
+   */
+  scheduleId: string;
+
+  /**
+   * When each day begins, and then when the last one ends: from 2 to 43 times, in order.
+   *
+   * @generated from field: repeated google.protobuf.Timestamp midnights = 3;
+   */
+  midnights: Timestamp[];
+};
+
+/**
+ * Describes the message tenure.scheduler.v1.CountDaysRequest.
+ * Use `create(CountDaysRequestSchema)` to create a new message.
+ */
+export const CountDaysRequestSchema: GenMessage<CountDaysRequest> = /*@__PURE__*/
+  messageDesc(file_tenure_scheduler_v1_operator_service, 47);
+
+/**
+ * @generated from message tenure.scheduler.v1.CountDaysResponse
+ */
+export type CountDaysResponse = Message<"tenure.scheduler.v1.CountDaysResponse"> & {
+  /**
+   * @generated from field: repeated tenure.scheduler.v1.CountDaysResponse.Day days = 1;
+   */
+  days: CountDaysResponse_Day[];
+};
+
+/**
+ * Describes the message tenure.scheduler.v1.CountDaysResponse.
+ * Use `create(CountDaysResponseSchema)` to create a new message.
+ */
+export const CountDaysResponseSchema: GenMessage<CountDaysResponse> = /*@__PURE__*/
+  messageDesc(file_tenure_scheduler_v1_operator_service, 48);
+
+/**
+ * @generated from message tenure.scheduler.v1.CountDaysResponse.Day
+ */
+export type CountDaysResponse_Day = Message<"tenure.scheduler.v1.CountDaysResponse.Day"> & {
+  /**
+   * @generated from field: int32 succeeded = 1;
+   */
+  succeeded: number;
+
+  /**
+   * @generated from field: int32 failed = 2;
+   */
+  failed: number;
+
+  /**
+   * @generated from field: int32 refused = 3;
+   */
+  refused: number;
+
+  /**
+   * @generated from field: int32 cancelled = 4;
+   */
+  cancelled: number;
+
+  /**
+   * @generated from field: int32 unfinished = 5;
+   */
+  unfinished: number;
+
+  /**
+   * True if an occurrence was skipped.
+   *
+   * @generated from field: bool skipped = 6;
+   */
+  skipped: boolean;
+
+  /**
+   * Occurrences that have no run yet.
+   *
+   * @generated from field: int32 coming = 7;
+   */
+  coming: number;
+
+  /**
+   * Each sort of change that was made.
+   *
+   * @generated from field: repeated tenure.scheduler.v1.ChangeAction changes = 8;
+   */
+  changes: ChangeAction[];
+
+  /**
+   * True if it has more than the 1,500 runs or 100 coming occurrences that were counted.
+   *
+   * @generated from field: bool partial = 9;
+   */
+  partial: boolean;
+};
+
+/**
+ * Describes the message tenure.scheduler.v1.CountDaysResponse.Day.
+ * Use `create(CountDaysResponse_DaySchema)` to create a new message.
+ */
+export const CountDaysResponse_DaySchema: GenMessage<CountDaysResponse_Day> = /*@__PURE__*/
+  messageDesc(file_tenure_scheduler_v1_operator_service, 48, 0);
+
+/**
+ * @generated from message tenure.scheduler.v1.ListDeadLettersRequest
+ */
+export type ListDeadLettersRequest = Message<"tenure.scheduler.v1.ListDeadLettersRequest"> & {
+  /**
+   * Default 50, and at most 200.
+   *
+   * @generated from field: int32 page_size = 1;
+   */
+  pageSize: number;
+
+  /**
+   * @generated from field: string page_token = 2;
+   */
+  pageToken: string;
+};
+
+/**
+ * Describes the message tenure.scheduler.v1.ListDeadLettersRequest.
+ * Use `create(ListDeadLettersRequestSchema)` to create a new message.
+ */
+export const ListDeadLettersRequestSchema: GenMessage<ListDeadLettersRequest> = /*@__PURE__*/
+  messageDesc(file_tenure_scheduler_v1_operator_service, 49);
+
+/**
+ * @generated from message tenure.scheduler.v1.ListDeadLettersResponse
+ */
+export type ListDeadLettersResponse = Message<"tenure.scheduler.v1.ListDeadLettersResponse"> & {
+  /**
+   * @generated from field: repeated tenure.scheduler.v1.ListDeadLettersResponse.DeadLetter dead_letters = 1;
+   */
+  deadLetters: ListDeadLettersResponse_DeadLetter[];
+
+  /**
+   * @generated from field: string next_page_token = 2;
+   */
+  nextPageToken: string;
+
+  /**
+   * How many there are in all, and a sequence that none of those is above.
+   *
+   * @generated from field: int32 total = 3;
+   */
+  total: number;
+
+  /**
+   * @generated from field: uint64 last_sequence = 4;
+   */
+  lastSequence: bigint;
+};
+
+/**
+ * Describes the message tenure.scheduler.v1.ListDeadLettersResponse.
+ * Use `create(ListDeadLettersResponseSchema)` to create a new message.
+ */
+export const ListDeadLettersResponseSchema: GenMessage<ListDeadLettersResponse> = /*@__PURE__*/
+  messageDesc(file_tenure_scheduler_v1_operator_service, 50);
+
+/**
+ * @generated from message tenure.scheduler.v1.ListDeadLettersResponse.DeadLetter
+ */
+export type ListDeadLettersResponse_DeadLetter = Message<"tenure.scheduler.v1.ListDeadLettersResponse.DeadLetter"> & {
+  /**
+   * Never given out again.
+   *
+   * @generated from field: uint64 sequence = 1;
+   */
+  sequence: bigint;
+
+  /**
+   * @generated from field: google.protobuf.Timestamp time = 2;
+   */
+  time?: Timestamp | undefined;
+
+  /**
+   * @generated from field: string kind = 3;
+   */
+  kind: string;
+
+  /**
+   * @generated from field: string cause = 4;
+   */
+  cause: string;
+
+  /**
+   * @generated from field: int32 bytes = 5;
+   */
+  bytes: number;
+
+  /**
+   * Both are empty unless the message is an envelope.
+   *
+   * @generated from field: string workspace_id = 6;
+   */
+  workspaceId: string;
+
+  /**
+   * @generated from field: string run_id = 7;
+   */
+  runId: string;
+};
+
+/**
+ * Describes the message tenure.scheduler.v1.ListDeadLettersResponse.DeadLetter.
+ * Use `create(ListDeadLettersResponse_DeadLetterSchema)` to create a new message.
+ */
+export const ListDeadLettersResponse_DeadLetterSchema: GenMessage<ListDeadLettersResponse_DeadLetter> = /*@__PURE__*/
+  messageDesc(file_tenure_scheduler_v1_operator_service, 50, 0);
+
+/**
+ * Exactly one field is set. A letter that has gone is passed over, so a call can be repeated.
+ *
+ * @generated from message tenure.scheduler.v1.DeadLetterChoice
+ */
+export type DeadLetterChoice = Message<"tenure.scheduler.v1.DeadLetterChoice"> & {
+  /**
+   * At most 200.
+   *
+   * @generated from field: repeated uint64 sequences = 1;
+   */
+  sequences: bigint[];
+
+  /**
+   * Every letter up to this one. A call takes the oldest 200; call again while the answer says `more`.
+   *
+   * @generated from field: uint64 through_sequence = 2;
+   */
+  throughSequence: bigint;
+};
+
+/**
+ * Describes the message tenure.scheduler.v1.DeadLetterChoice.
+ * Use `create(DeadLetterChoiceSchema)` to create a new message.
+ */
+export const DeadLetterChoiceSchema: GenMessage<DeadLetterChoice> = /*@__PURE__*/
+  messageDesc(file_tenure_scheduler_v1_operator_service, 51);
+
+/**
+ * @generated from message tenure.scheduler.v1.RedriveDeadLettersRequest
+ */
+export type RedriveDeadLettersRequest = Message<"tenure.scheduler.v1.RedriveDeadLettersRequest"> & {
+  /**
+   * @generated from field: tenure.scheduler.v1.DeadLetterChoice choice = 1;
+   */
+  choice?: DeadLetterChoice | undefined;
+
+  /**
+   * @generated from field: string note = 2;
+   */
+  note: string;
+};
+
+/**
+ * Describes the message tenure.scheduler.v1.RedriveDeadLettersRequest.
+ * Use `create(RedriveDeadLettersRequestSchema)` to create a new message.
+ */
+export const RedriveDeadLettersRequestSchema: GenMessage<RedriveDeadLettersRequest> = /*@__PURE__*/
+  messageDesc(file_tenure_scheduler_v1_operator_service, 52);
+
+/**
+ * @generated from message tenure.scheduler.v1.RedriveDeadLettersResponse
+ */
+export type RedriveDeadLettersResponse = Message<"tenure.scheduler.v1.RedriveDeadLettersResponse"> & {
+  /**
+   * @generated from field: int32 changed = 1;
+   */
+  changed: number;
+
+  /**
+   * @generated from field: bool more = 2;
+   */
+  more: boolean;
+};
+
+/**
+ * Describes the message tenure.scheduler.v1.RedriveDeadLettersResponse.
+ * Use `create(RedriveDeadLettersResponseSchema)` to create a new message.
+ */
+export const RedriveDeadLettersResponseSchema: GenMessage<RedriveDeadLettersResponse> = /*@__PURE__*/
+  messageDesc(file_tenure_scheduler_v1_operator_service, 53);
+
+/**
+ * @generated from message tenure.scheduler.v1.DropDeadLettersRequest
+ */
+export type DropDeadLettersRequest = Message<"tenure.scheduler.v1.DropDeadLettersRequest"> & {
+  /**
+   * @generated from field: tenure.scheduler.v1.DeadLetterChoice choice = 1;
+   */
+  choice?: DeadLetterChoice | undefined;
+
+  /**
+   * @generated from field: string note = 2;
+   */
+  note: string;
+};
+
+/**
+ * Describes the message tenure.scheduler.v1.DropDeadLettersRequest.
+ * Use `create(DropDeadLettersRequestSchema)` to create a new message.
+ */
+export const DropDeadLettersRequestSchema: GenMessage<DropDeadLettersRequest> = /*@__PURE__*/
+  messageDesc(file_tenure_scheduler_v1_operator_service, 54);
+
+/**
+ * @generated from message tenure.scheduler.v1.DropDeadLettersResponse
+ */
+export type DropDeadLettersResponse = Message<"tenure.scheduler.v1.DropDeadLettersResponse"> & {
+  /**
+   * @generated from field: int32 changed = 1;
+   */
+  changed: number;
+
+  /**
+   * @generated from field: bool more = 2;
+   */
+  more: boolean;
+};
+
+/**
+ * Describes the message tenure.scheduler.v1.DropDeadLettersResponse.
+ * Use `create(DropDeadLettersResponseSchema)` to create a new message.
+ */
+export const DropDeadLettersResponseSchema: GenMessage<DropDeadLettersResponse> = /*@__PURE__*/
+  messageDesc(file_tenure_scheduler_v1_operator_service, 55);
+
+/**
  * Looks and acts across workspaces, suspended ones included. It takes a machine token with the scope `tenure.operator`.
- * The scope `tenure.operator.read` reaches the first six RPCs, which change nothing. A person's token reaches none.
+ * The scope `tenure.operator.read` reaches the RPCs before HoldKind, which change nothing. A person's token reaches none.
  *
  * A search examines a bounded number of rows for each page. A page may therefore be short, or empty, and only an empty
  * `next_page_token` ends the list.
@@ -1237,6 +2198,96 @@ export const OperatorService: GenService<{
     methodKind: "unary";
     input: typeof ListOperatorActionsRequestSchema;
     output: typeof ListOperatorActionsResponseSchema;
+  },
+  /**
+   * Who the token is, what it may do, and the scheduler's time.
+   *
+   * @generated from rpc tenure.scheduler.v1.OperatorService.GetOperator
+   */
+  getOperator: {
+    methodKind: "unary";
+    input: typeof GetOperatorRequestSchema;
+    output: typeof GetOperatorResponseSchema;
+  },
+  /**
+   * What became of the runs that were due in the last 24 hours, and how late they started.
+   *
+   * @generated from rpc tenure.scheduler.v1.OperatorService.GetOutcomes
+   */
+  getOutcomes: {
+    methodKind: "unary";
+    input: typeof GetOutcomesRequestSchema;
+    output: typeof GetOutcomesResponseSchema;
+  },
+  /**
+   * How many runs will come due in the next 24 hours, jitter included.
+   *
+   * @generated from rpc tenure.scheduler.v1.OperatorService.GetForecast
+   */
+  getForecast: {
+    methodKind: "unary";
+    input: typeof GetForecastRequestSchema;
+    output: typeof GetForecastResponseSchema;
+  },
+  /**
+   * The workspaces that have schedules, in order of id.
+   *
+   * @generated from rpc tenure.scheduler.v1.OperatorService.ListWorkspaces
+   */
+  listWorkspaces: {
+    methodKind: "unary";
+    input: typeof ListWorkspacesRequestSchema;
+    output: typeof ListWorkspacesResponseSchema;
+  },
+  /**
+   * A workspace's record, and how many schedules it has.
+   *
+   * @generated from rpc tenure.scheduler.v1.OperatorService.GetWorkspace
+   */
+  getWorkspace: {
+    methodKind: "unary";
+    input: typeof GetWorkspaceRequestSchema;
+    output: typeof GetWorkspaceResponseSchema;
+  },
+  /**
+   * One schedule, with its rule in English.
+   *
+   * @generated from rpc tenure.scheduler.v1.OperatorService.DescribeSchedule
+   */
+  describeSchedule: {
+    methodKind: "unary";
+    input: typeof DescribeScheduleRequestSchema;
+    output: typeof DescribeScheduleResponseSchema;
+  },
+  /**
+   * A schedule's coming occurrences, runs and changes.
+   *
+   * @generated from rpc tenure.scheduler.v1.OperatorService.GetTimeline
+   */
+  getTimeline: {
+    methodKind: "unary";
+    input: typeof GetTimelineRequestSchema;
+    output: typeof GetTimelineResponseSchema;
+  },
+  /**
+   * The same, counted by day.
+   *
+   * @generated from rpc tenure.scheduler.v1.OperatorService.CountDays
+   */
+  countDays: {
+    methodKind: "unary";
+    input: typeof CountDaysRequestSchema;
+    output: typeof CountDaysResponseSchema;
+  },
+  /**
+   * Messages that no consumer could use, oldest first.
+   *
+   * @generated from rpc tenure.scheduler.v1.OperatorService.ListDeadLetters
+   */
+  listDeadLetters: {
+    methodKind: "unary";
+    input: typeof ListDeadLettersRequestSchema;
+    output: typeof ListDeadLettersResponseSchema;
   },
   /**
    * Stops every start of a kind. Running handlers finish, and nothing is skipped, failed or paused.
@@ -1318,6 +2369,26 @@ export const OperatorService: GenService<{
     methodKind: "unary";
     input: typeof CatchUpSchedulesRequestSchema;
     output: typeof CatchUpSchedulesResponseSchema;
+  },
+  /**
+   * Puts dead letters back on their kind's subject. One starts a run only if that run is still on offer.
+   *
+   * @generated from rpc tenure.scheduler.v1.OperatorService.RedriveDeadLetters
+   */
+  redriveDeadLetters: {
+    methodKind: "unary";
+    input: typeof RedriveDeadLettersRequestSchema;
+    output: typeof RedriveDeadLettersResponseSchema;
+  },
+  /**
+   * Deletes dead letters. No run is lost by it.
+   *
+   * @generated from rpc tenure.scheduler.v1.OperatorService.DropDeadLetters
+   */
+  dropDeadLetters: {
+    methodKind: "unary";
+    input: typeof DropDeadLettersRequestSchema;
+    output: typeof DropDeadLettersResponseSchema;
   },
 }> = /*@__PURE__*/
   serviceDesc(file_tenure_scheduler_v1_operator_service, 0);
