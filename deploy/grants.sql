@@ -15,9 +15,11 @@ grant select, insert on tenure.operator_actions to tenure_scheduler;
 -- No role can rewrite the change log. Its rows go only with their schedule.
 grant select, insert, delete on tenure.schedule_changes to tenure_scheduler, tenure_library;
 
--- A worker cannot queue a run, and can only add to the history. The schedules that it makes are those of events.
+-- A worker can only add to the history, and reads no more of it than which runs are there. The schedules that it makes are
+-- those of events, and the runs are the next of a schedule that is catching up.
 grant select, insert, update on tenure.schedules to tenure_worker;
-grant select, update, delete on tenure.open_runs to tenure_worker;
+grant select, insert, update, delete on tenure.open_runs to tenure_worker;
+grant select (workspace_id, id) on tenure.runs to tenure_worker;
 grant insert on tenure.runs, tenure.schedule_changes to tenure_worker;
 grant select, insert, update on tenure.limits to tenure_worker;
 

@@ -8,10 +8,10 @@ import type { Offer } from "../queue/envelope.ts";
 import type { RunQueue } from "../queue/run-queue.ts";
 import { lastErrorTime } from "../runs/by-hand.ts";
 import { reportPositions, type RunStore } from "../runs/store.ts";
+import { type DueSchedule, selectHeld, takeTurns } from "../runs/take-turns.ts";
 import type { NewPosition } from "../schedules/position.ts";
 import { selectPosition } from "../schedules/rows.ts";
 import { Trouble } from "../trouble.ts";
-import { type DueSchedule, selectHeld, takeTurns } from "./claim-due.ts";
 import { parkUnavailable } from "./parking.ts";
 
 /** With the longest wait between two passes, this stays within 30 seconds. */

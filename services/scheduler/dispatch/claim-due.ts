@@ -1,16 +1,11 @@
 import { sql } from "slonik";
 import type { Transaction } from "../../../libs/shared/database/database.ts";
 import { typed } from "../../../libs/shared/database/statements.ts";
-import { eventLoopSharer } from "../../../libs/shared/waiting.ts";
 import type { Offer } from "../queue/envelope.ts";
-import { pausesIn, raiseEvents } from "../runs/events.ts";
 import { isFlowing } from "../runs/holds.ts";
-import { saveTurns, type TakenTurn, watchOpenRuns } from "../runs/offer.ts";
-import { planTurn } from "../runs/plan-turn.ts";
 import { reportPositions, type RunStore } from "../runs/store.ts";
-import { type NewPosition, paused, type Position, readableOccurrences } from "../schedules/position.ts";
-import { savePositions, selectPosition } from "../schedules/rows.ts";
-import { insertSkipped } from "../schedules/skipped.ts";
+import { type DueSchedule, selectHeld, takeTurns } from "../runs/take-turns.ts";
+import { selectPosition } from "../schedules/rows.ts";
 import { parkUnavailable } from "./parking.ts";
 import type { Share } from "./ring.ts";
 
@@ -24,13 +19,6 @@ export interface Claimed {
   /** Set if the kind's rate limit allowed nothing: when it will, or 0 if that depends on a consumer. */
   heldForMs?: number;
 }
-
-/** A schedule that is locked for its turn. */
-export type DueSchedule = Position & { ctid: string; now: number; heldMs: number };
-
-/** How long `s` has stood in line for its kind's limits. */
-export const selectHeld = sql.fragment`
-  coalesce(1000 * date_part('epoch', (select tenure.now()) - s.in_line_since), 0) as "heldMs"`;
 
 /** Gives up to `each` due schedules of every workspace their turn, in one transaction. None came due before `since`. */
 export async function claimDue(
@@ -51,39 +39,6 @@ export async function claimDue(
 export function countByWorkspace(items: readonly { workspaceId: string }[]): (workspaceId: string) => number {
   const groups = Map.groupBy(items, ({ workspaceId }) => workspaceId);
   return (workspaceId) => groups.get(workspaceId)?.length ?? 0;
-}
-
-/** With `watchAll`, every new run reports its end. */
-export async function takeTurns(
-  store: RunStore,
-  tx: Transaction,
-  due: readonly DueSchedule[],
-  { watchAll } = { watchAll: false },
-): Promise<{ offers: readonly Offer[]; changes: NewPosition[] }> {
-  const open = await watchOpenRuns(tx, due);
-  const turns: TakenTurn[] = [];
-  const unreadable: NewPosition[] = [];
-  const share = eventLoopSharer();
-  for (const schedule of due) {
-    const occurrences = schedule.nextTime === null ? undefined : readableOccurrences(schedule);
-    if (schedule.nextTime !== null && occurrences === undefined)
-      unreadable.push(paused(schedule, "invalid", schedule.now));
-    else
-      turns.push({
-        schedule,
-        turn: planTurn(schedule, occurrences, open.get(schedule.key) ?? [], schedule.now, schedule.heldMs),
-      });
-    const pause = share();
-    if (pause) await pause;
-  }
-  if (watchAll) for (const { turn } of turns) if (turn.run) turn.run.watched = true;
-  const skipping = turns.flatMap(({ schedule, turn }) =>
-    turn.skipped ? [{ ...schedule, skipped: turn.skipped }] : [],
-  );
-  await insertSkipped(tx, skipping);
-  await savePositions(tx, unreadable);
-  await raiseEvents(tx, store.kinds, pausesIn(unreadable));
-  return { offers: await saveTurns(tx, turns), changes: [...skipping, ...unreadable] };
 }
 
 function lockDue(

@@ -122,8 +122,8 @@ export class RunQueue {
   }
 
   async #bind(session: Session, kind: string): Promise<Consumer> {
-    await this.#info(session, kind);
-    const consumer = await session.client.consumers.get(this.#stream, kind);
+    const get = (): Promise<Consumer> => session.client.consumers.get(this.#stream, kind);
+    const consumer = (await orMissing(get())) ?? (await this.#create(session, kind).then(get));
     this.#consumers.set(kind, consumer);
     return consumer;
   }

@@ -72,7 +72,7 @@ export async function startRuns(
       ...new Set(requests.map(({ workspaceId }) => workspaceId)),
     ]);
     const available = new Set(workspaces.filter(isAvailable).map(({ id }) => id));
-    const grants = await lease(
+    const grants = await leaseRuns(
       tx,
       kinds,
       requests.filter(({ workspaceId }) => available.has(workspaceId)),
@@ -90,12 +90,17 @@ export async function startRuns(
     if (grant?.workspaceId === request.workspaceId && grant.lease === request.lease) {
       // A request that is repeated in the batch must not start the handler twice.
       grants.delete(request.runId);
-      if (grant.attempt === 1) store.metrics.lateness.observe({ kind: grant.kind }, grant.lateMs / 1000);
+      reportGrant(store, grant);
       return grant;
     }
     const other = others.get(request.runId);
     return other === undefined || other.ended ? "none" : other.suspect && request.holdSuspect ? "suspect" : "busy";
   });
+}
+
+/** Counts a start that has been committed. */
+export function reportGrant({ metrics }: RunStore, { attempt, kind, lateMs }: Grant): void {
+  if (attempt === 1) metrics.lateness.observe({ kind }, lateMs / 1000);
 }
 
 /** Gives each grant of a kind with a rate limit its time. Those that get none are taken out, and returned. */
@@ -130,7 +135,8 @@ function isAsked(kinds: readonly Kind[]): FragmentSqlToken {
   return sql.fragment`r.workspace_id = asked.workspace_id and ${ofKinds(kinds.map(({ name }) => name))}`;
 }
 
-async function lease(
+/** The runs must be of workspaces that are available. Returns the grants by run id. */
+export async function leaseRuns(
   tx: Transaction,
   kinds: readonly Kind[],
   requests: readonly StartRequest[],

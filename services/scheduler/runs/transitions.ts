@@ -55,7 +55,13 @@ const transitions = {
   expire: { from: ["leased"], to: "ended", guard: sql.fragment`r.lease_ends_at < ${now}` },
   requeue: { from: ["ended"], to: "waiting" },
   archive: { from: ["ended"], to: "gone" },
-  /** `finish` and `archive` in one step, for a success that its schedule need not hear of. */
+  /** `finish` and `archive` in one step, for a success whose schedule is locked and has no streak to end. */
+  archiveSuccess: {
+    from: ["leased", "ended"],
+    to: "gone",
+    guard: sql.fragment`${holdsLease} and (r.ending = 'succeeded' or r.phase = 'leased')`,
+  },
+  /** The same, for a success that its schedule need not hear of. */
   archiveUnwatched: {
     from: ["leased", "ended"],
     to: "gone",

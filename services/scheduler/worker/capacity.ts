@@ -94,6 +94,15 @@ export class Capacity {
     return new Ticket(this.#limits, { group: this.#kind, member: workspaceId }, this.#onLeave);
   }
 
+  /** A ticket whose slot is free at once, if that leaves half the slots to the stream. */
+  joinIfSpare(workspaceId: string): Ticket | undefined {
+    if (2 * (this.#tickets + 1) > this.#unreserved) return undefined;
+    const ticket = this.join(workspaceId);
+    if (ticket.slot === undefined) return ticket;
+    ticket.leave();
+    return undefined;
+  }
+
   noteReturn(time: number): void {
     this.#advance(time);
     this.#returns[0]++;

@@ -1,7 +1,7 @@
 import type { Logger } from "../../../libs/shared/log.ts";
 import { sleep } from "../../../libs/shared/waiting.ts";
 import type { DeadLetters } from "../queue/dead-letters.ts";
-import { decodeEnvelope, type Envelope, encodeEnvelope } from "../queue/envelope.ts";
+import { decodeEnvelope, type Envelope, encodeEnvelope, type Offer } from "../queue/envelope.ts";
 import type { Delivery, RunQueue } from "../queue/run-queue.ts";
 import { findNewcomers } from "../runs/in-flight.ts";
 import type { RunStore } from "../runs/store.ts";
@@ -136,10 +136,7 @@ export class Intake {
         findNewcomers(tx, this.#kind, this.#taker.busyWorkspaces, room),
       );
       this.#looking.worked();
-      const arrivals = offers.map((offer) => ({
-        envelope: offer,
-        delivery: { data: encodeEnvelope(offer), seq: 0, ack() {}, nak() {} },
-      }));
+      const arrivals = offers.map((offer) => ({ envelope: offer, delivery: deliveryOf(offer) }));
       await Promise.all(arrivals.map((arrival) => this.#taker.takeNewcomer(arrival, newcomersEveryMs)));
     } catch (error) {
       this.#looking.failed(error);
@@ -147,6 +144,11 @@ export class Intake {
     await pause;
     this.#isLooking = false;
   }
+}
+
+/** For a run that was found by its row, and not in the stream. It has no message to answer. */
+export function deliveryOf(offer: Offer): Delivery {
+  return { data: encodeEnvelope(offer), seq: 0, ack() {}, nak() {} };
 }
 
 /** A message that cannot be answered simply comes again; that must not cost its run a lease. */

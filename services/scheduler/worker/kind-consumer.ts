@@ -3,7 +3,7 @@ import { messageOf } from "../../../libs/shared/errors.ts";
 import type { Logger } from "../../../libs/shared/log.ts";
 import type { Shares } from "../../../libs/shared/shares.ts";
 import { sleep, within } from "../../../libs/shared/waiting.ts";
-import { hasRateLimit, type Kind, runsPerCall } from "../kinds/kind.ts";
+import { hasLimits, hasRateLimit, type Kind, runsPerCall } from "../kinds/kind.ts";
 import { type Ending, interruption, unstarted } from "../runs/ending.ts";
 import type { StartTime } from "../runs/limits.ts";
 import { Attempt } from "./attempt.ts";
@@ -105,16 +105,12 @@ export class KindConsumer implements Taker {
   }
 
   #takeAlone(arrival: Arrival, leasesAhead: boolean, ticket = this.#capacity.join(arrival.envelope.workspaceId)): void {
-    this.#intake.track(this.#runAlone(arrival, ticket, { holdSuspect: true, leasesAhead }));
+    this.#intake.track(this.#runAlone(arrival, ticket, leasesAhead ? undefined : ticket.slot));
   }
 
-  async #runAlone(
-    arrival: Arrival,
-    ticket: Ticket,
-    { holdSuspect, leasesAhead }: { holdSuspect: boolean; leasesAhead: boolean },
-  ): Promise<void> {
-    if (ticket.slot && !leasesAhead) await ticket.slot;
-    const start = await this.#lease(arrival, holdSuspect, busyTries);
+  async #runAlone(arrival: Arrival, ticket: Ticket, turn: Promise<void> | undefined): Promise<void> {
+    if (turn) await turn;
+    const start = await this.#lease(arrival, true, busyTries);
     if (typeof start === "object") return this.#run([start], ticket);
     ticket.leave();
     if (start === "suspect") await this.#runAsSuspect(arrival);
@@ -148,13 +144,18 @@ export class KindConsumer implements Taker {
     this.#suspects.add(runId);
     await this.#context.suspectSlot.take(party)?.granted;
     this.#suspects.delete(runId);
-    const running = this.#runAlone(arrival, this.#capacity.join(workspaceId), {
-      holdSuspect: false,
-      leasesAhead: false,
-    });
+    const running = this.#runApart(arrival);
     await within(apartMs, running);
     this.#context.suspectSlot.release(party);
     await running;
+  }
+
+  async #runApart(arrival: Arrival): Promise<void> {
+    const ticket = this.#capacity.join(arrival.envelope.workspaceId);
+    await ticket.slot;
+    const start = await this.#lease(arrival, false, busyTries);
+    if (typeof start === "object") await this.#run([start], ticket);
+    else ticket.leave();
   }
 
   async #lease(arrival: Arrival, holdSuspect: boolean, tries: number): ReturnType<Ledger["start"]> {
@@ -212,8 +213,28 @@ export class KindConsumer implements Taker {
     if (attempt.hasReturned) ticket.leave();
     else void within(graceMs, attempt.returned).then(() => ticket.leave());
     const parts = partsAfter(ending, runs);
-    if (parts.length === 0) return this.#record(runs, ending);
-    await Promise.all(parts.map((part) => this.#attemptAgain(part)));
+    if (parts.length > 0) await Promise.all(parts.map((part) => this.#attemptAgain(part)));
+    else if (!this.#mayFollowOn(runs, ending) || !(await this.#followOn(runs[0] as Leased)))
+      await this.#record(runs, ending);
+  }
+
+  /** A run is watched if its schedule had more to do when it started. */
+  #mayFollowOn(runs: readonly Leased[], { type }: Ending): boolean {
+    const isAlone = runs.length === 1 && runs[0]?.grant.watched === true;
+    return isAlone && type === "succeeded" && !hasLimits(this.#kind) && !this.#context.stopping.aborted;
+  }
+
+  /** True if the success is on record, and the schedule's next run is under way. */
+  async #followOn(done: Leased): Promise<boolean> {
+    const ticket = this.#capacity.joinIfSpare(done.grant.workspaceId);
+    const next = ticket && (await this.#ledger.followOn(done));
+    if (!next) {
+      ticket?.leave();
+      return false;
+    }
+    this.#leases.release([done]);
+    this.#intake.track(this.#attempt([next], ticket));
+    return true;
   }
 
   async #attemptAgain(runs: readonly Leased[]): Promise<void> {

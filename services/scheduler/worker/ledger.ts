@@ -5,11 +5,12 @@ import type { Kind } from "../kinds/kind.ts";
 import type { Delivery } from "../queue/run-queue.ts";
 import { type Ending, interruption } from "../runs/ending.ts";
 import { type Finish, type FinishResult, finishRuns } from "../runs/finish.ts";
+import { followOn } from "../runs/follow-on.ts";
 import { type Grant, type StartRequest, type StartResult, startRuns } from "../runs/start.ts";
 import type { RunStore } from "../runs/store.ts";
 import { Trouble } from "../trouble.ts";
 import { Batcher } from "./batcher.ts";
-import type { Arrival } from "./intake.ts";
+import { type Arrival, deliveryOf } from "./intake.ts";
 
 /** How often a statement that the database refuses is sent. An outage is waited out, however long. */
 const refusedTries = 5;
@@ -23,6 +24,8 @@ export interface Leased {
 
 /** One kind's starts and finishes: batched, and repeated until the database has answered. */
 export class Ledger {
+  readonly #store: RunStore;
+  readonly #kind: Kind;
   readonly #starts: Batcher<StartRequest, StartResult>;
   readonly #finishes: Batcher<Finish, FinishResult>;
   readonly #trouble: Trouble;
@@ -31,6 +34,8 @@ export class Ledger {
   #leadMs = 0;
 
   constructor(store: RunStore, kind: Kind) {
+    this.#store = store;
+    this.#kind = kind;
     this.#starts = new Batcher(2, (requests) => startRuns(store, [kind], requests, this.#leadMs));
     this.#finishes = new Batcher(1, (finishes) => finishRuns(store, finishes));
     this.#trouble = new Trouble(store.log.child({ kind: kind.name }), "recording runs");
@@ -80,6 +85,16 @@ export class Ledger {
       );
     };
     return this.#persist(send, Infinity, signal);
+  }
+
+  /** Records a success and leases its schedule's next run, if one is due. It tries once: `finish` is what persists. */
+  async followOn({ grant: done }: Leased): Promise<Leased | undefined> {
+    const askedAt = performance.now();
+    const grant = await followOn(this.#store, this.#kind, done, randomUUID()).catch((error: unknown) =>
+      this.noteFailure(error),
+    );
+    if (!grant) return undefined;
+    return { grant, askedAt, delivery: deliveryOf({ ...grant, runId: grant.id, offerTime: Date.now() }) };
   }
 
   async #persist<Result>(

@@ -40,6 +40,7 @@ export const config = defineConfig({
       },
     },
     outside: { retentionDays: 30 },
+    behind: { handler() {} },
   },
 });
 
@@ -154,9 +155,11 @@ export const exercises: Record<string, (stage: Stage) => Promise<void>> = {
     }
     await create(stage, { id: "refuse", kind: "inside", recurrence: daily, payload: { end: "refuse" } });
     await makeOverdue(stage, "refuse");
+    await create(stage, { id: "behind", kind: "behind", recurrence: daily });
+    await makeOverdue(stage, "behind");
     await using _scheduler = await startScheduler(config, stage.asAdmin);
 
-    await stage.untilRow("tenure.runs having count(*) filter (where status = 'succeeded') = 2");
+    await stage.untilRow("tenure.runs having count(*) filter (where status = 'succeeded') = 5");
     await stage.untilRow("tenure.runs where status = 'failed' and attempts = 2");
     await stage.untilRow("tenure.schedules where pause_reason = 'access_lost'");
     await stage.untilRow("tenure.schedules where kind = 'outside'");
