@@ -1,7 +1,7 @@
 import { measureFloor, measurePeer } from "./peers/measure.ts";
 import { besideBlockedCalls, besideCostlyRules, besideHugeRequests } from "./workloads/calls.ts";
 import { firstBurst } from "./workloads/first-burst.ts";
-import { longHistory, manySchedules } from "./workloads/large.ts";
+import { idle, longHistory, manySchedules } from "./workloads/large.ts";
 import { operatorReads } from "./workloads/operator.ts";
 import { backfillCost, catchUp, underRateLimit } from "./workloads/serial.ts";
 import {
@@ -11,7 +11,6 @@ import {
   besideLockedTable,
   besideOpenSnapshot,
   besideStalledKind,
-  idleLateness,
 } from "./workloads/waiting.ts";
 
 /** In the order of a round. `count` is the size of the burst that does nothing; one that writes rows is half of that. */
@@ -47,7 +46,7 @@ export const measurements = {
     hugeRequests: await besideHugeRequests(),
     blockedCalls: await besideBlockedCalls(),
   }),
-  lateness: (count: number) => idleLateness(Math.min(40, Math.ceil(count / 1000))),
+  idle: (count: number) => idle(count * 10),
 };
 
 export type Name = keyof typeof measurements;

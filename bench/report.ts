@@ -133,12 +133,17 @@ function checksOf(results: Results): Check[] {
     },
     {
       what: "CPU of all processes, nothing due",
-      values: million.map((each) => each.idleShare * 100),
+      values: results.idle.map((each) => each.cpuShare * 100),
       unit: "% of a core",
       digits: 2,
       atMost: 1,
     },
-    { what: "Lateness when idle, p99 of all rounds", values: p99(results.lateness), ...ms, atMost: 50 },
+    {
+      what: "Lateness when idle, p99 of all rounds",
+      values: p99(results.idle.map((each) => each.lateness)),
+      ...ms,
+      atMost: 50,
+    },
     { what: "First page of history", values: history.map((each) => each.firstPageMs), ...ms, digits: 1, atMost: 10 },
     { what: "Deepest page of history", values: history.map((each) => each.lastPageMs), ...ms, digits: 1, atMost: 10 },
     {

@@ -1,30 +1,39 @@
 import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
-import { type Burst, dueIn, sleepUntil } from "../harness/burst.ts";
+import { type Burst, dueIn } from "../harness/burst.ts";
 import { Rig } from "../harness/servers.ts";
 import { median, sum } from "../harness/statistics.ts";
 import { cpuSeconds, cpuSince } from "../harness/usage.ts";
 import { createSchedules, type Deployment, deploy, runBurst } from "../tenure/deployment.ts";
+import { probe } from "./waiting.ts";
 
 type LargeBurst = Burst & { peakMegabytes: number };
 
 const pageSize = 200;
 
-/** Saves `count` schedules, leaves them idle, and lets them all come due. */
-export async function manySchedules(
-  count: number,
-): Promise<LargeBurst & { savedPerSecond: number; idleShare: number }> {
+/** Saves `count` schedules, and lets them all come due. */
+export async function manySchedules(count: number): Promise<LargeBurst & { savedPerSecond: number }> {
   await using rig = new Rig();
   const deployment = await deploy(rig, count);
-  const idleSeconds = Math.min(30, count / 1000);
-  const dueAt = dueIn(8 + idleSeconds + count / 12_000);
+  const dueAt = dueIn(10 + count / 12_000);
   const savedPerSecond = await createSchedules(deployment, "no-op", count, dueAt);
   await settle(deployment);
-  await sleepUntil(dueAt - (idleSeconds + 1) * 1000);
+  return { ...(await runBurst(deployment, count, dueAt)), savedPerSecond };
+}
+
+/** With `count` schedules and none due: the share of a core that all processes use, and how late one more schedule's runs are. */
+export async function idle(count: number): Promise<{ cpuShare: number; lateness: number[] }> {
+  await using rig = new Rig();
+  const deployment = await deploy(rig);
+  const seconds = Math.min(60, Math.ceil(count / 10_000));
+  await createSchedules(deployment, "no-op", count, dueIn(3600));
+  await settle(deployment);
+  // V8 spends the first half minute of quiet on giving memory back.
+  await sleep(seconds * 750);
   const before = cpuSeconds(deployment.processes);
-  await sleep(idleSeconds * 1000);
-  const idleShare = sum(Object.values(cpuSince(before, deployment.processes))) / idleSeconds;
-  return { ...(await runBurst(deployment, count, dueAt)), savedPerSecond, idleShare };
+  await sleep(seconds * 1000);
+  const cpuShare = sum(Object.values(cpuSince(before, deployment.processes))) / seconds;
+  return { cpuShare, lateness: await probe(deployment, dueIn(2), Math.ceil((seconds * 5) / 3)) };
 }
 
 /** A burst on top of 50 past runs for each schedule. One schedule has as many as there are schedules, to be paged. */

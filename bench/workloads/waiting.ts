@@ -1,16 +1,10 @@
-// How long a run waits, in milliseconds: on an idle system, and beside each sort of bad neighbour.
+// How long a run waits, in milliseconds, beside each sort of bad neighbour.
 
 import assert from "node:assert/strict";
 import { timestampFromMs } from "@bufbuild/protobuf/wkt";
 import { dueIn, sleepUntil, until } from "../harness/burst.ts";
 import { Rig } from "../harness/servers.ts";
 import { createSchedules, type Deployment, deploy, readTimings, untilSucceeded } from "../tenure/deployment.ts";
-
-/** The lateness, in milliseconds, of `runs` runs of one schedule that fires each second. */
-export async function idleLateness(runs: number): Promise<number[]> {
-  await using rig = new Rig();
-  return await probe(await deploy(rig), dueIn(2), runs);
-}
 
 export async function besideStalledKind(count: number, runs: number): Promise<number[]> {
   await using rig = new Rig();
@@ -95,7 +89,8 @@ async function latenessOfOne(deployment: Deployment, kind: string): Promise<numb
   return (await readTimings(deployment)).lateness[0] ?? Number.NaN;
 }
 
-async function probe(deployment: Deployment, from: number, runs: number): Promise<number[]> {
+/** The lateness of `runs` runs of one schedule that fires each second. */
+export async function probe(deployment: Deployment, from: number, runs: number): Promise<number[]> {
   const recurrence = { rrule: `FREQ=SECONDLY;COUNT=${runs}`, start: new Date(from).toISOString().slice(0, 19) };
   await deployment.client.createSchedule({ workspaceId: "w1", schedule: { id: "probe", kind: "probe", recurrence } });
   await sleepUntil(from + runs * 1000);

@@ -97,7 +97,7 @@ export class Lane {
     if (began < this.#nextScan) return;
     const full = began >= this.#nextFullScan;
     const { ids, firstTime, now } = this.#isLimited
-      ? await scanLines(this.#store, this.kind.name, full ? 0 : this.#scannedTo)
+      ? await scanLines(this.#store, this.kind.name, full ? 0 : this.#scannedTo, this.floor.at(began))
       : await dueWorkspaces(this.#store.db, this.kind.name, full ? this.floor.at(began) : this.#scannedTo);
     const ended = performance.now();
     this.#ring.add(ids);

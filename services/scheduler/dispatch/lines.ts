@@ -4,10 +4,11 @@
 import { sql } from "slonik";
 import type { Transaction } from "../../../libs/shared/database/database.ts";
 import { typed, unnest } from "../../../libs/shared/database/statements.ts";
-import { hasLimits, type Kind } from "../kinds/kind.ts";
+import { hasLimits, hasWorkspaceLimits, type Kind } from "../kinds/kind.ts";
 import { isFlowing } from "../runs/holds.ts";
 import { countInFlight, type InFlight } from "../runs/in-flight.ts";
 import { allWorkspaces, headStartMs, type LimitRow, lockLimits, paceOf, readClock } from "../runs/limits.ts";
+import { lockedMs, lookAgainMs } from "../runs/plan-turn.ts";
 import { reportPositions, type RunStore } from "../runs/store.ts";
 import { type DueSchedule, selectHeld, takeTurns } from "../runs/take-turns.ts";
 import { selectPosition } from "../schedules/rows.ts";
@@ -17,19 +18,16 @@ import { parkUnavailable } from "./parking.ts";
 import type { Share } from "./ring.ts";
 
 const batch = 1000;
-/** A line that waits for a run is woken when the run starts or is settled. This is for a run that was deleted instead. */
-const lookAgainMs = 30_000;
-/** For a line whose schedules somebody else has locked. */
-const lockedMs = 250;
 /** A line is woken a moment before that is committed. */
 const overlapMs = 250;
 
-/** Puts what is due in line, and returns the workspaces whose line may have been able to move since a time. */
-export async function scanLines(store: RunStore, kind: string, since: number): Promise<Scan> {
-  for (let more = true; more; ) more = (await store.db.transaction((tx) => joinLines(store, tx, kind))) === batch;
+/** Puts in line what has come due since `floor`, and returns the workspaces whose line may have been able to move since a time. */
+export async function scanLines(store: RunStore, kind: string, since: number, floor = 0): Promise<Scan> {
+  for (let more = true; more; )
+    more = (await store.db.transaction((tx) => joinLines(store, tx, kind, floor))) === batch;
   const { rows } = await store.db.transaction((tx) =>
     tx.query(typed<Scan>`
-      select tenure.ms(tenure.now()) as now, 0 as "firstTime", to_json(array(
+      select tenure.ms(tenure.now()) as now, ${floor}::float8 as "firstTime", to_json(array(
         select workspace_id from tenure.limits
         where kind = ${kind} and wake_at between tenure.instant(${since - overlapMs}) and tenure.now() and ${isFlowing(kind)}
         order by wake_at)) as ids`),
@@ -37,10 +35,10 @@ export async function scanLines(store: RunStore, kind: string, since: number): P
   return rows[0] as Scan;
 }
 
-async function joinLines(store: RunStore, tx: Transaction, kind: string): Promise<number> {
+async function joinLines(store: RunStore, tx: Transaction, kind: string, floor: number): Promise<number> {
   const due = await tx.any(typed<{ ctid: string; workspaceId: string }>`
     select ctid, workspace_id as "workspaceId" from tenure.schedules
-    where kind = ${kind} and not parked and claim_at <= tenure.now() and ${isFlowing(kind)}
+    where kind = ${kind} and not parked and claim_at between tenure.instant(${floor}) and tenure.now() and ${isFlowing(kind)}
     order by claim_at limit ${batch} for no key update skip locked`);
   const joining = (await parkUnavailable(store, tx, due)).map(({ ctid }) => ctid);
   if (joining.length === 0) return due.length;
@@ -61,8 +59,9 @@ export async function claimFromLines(store: RunStore, kind: Kind, share: (most: 
     if (held.room <= 0) return { offers: [], count: 0, spent: [], heldForMs: held.forMs, changes: [] };
     const { workspaceIds, each } = share(held.room);
     const rows = await lockLines(tx, kind.name, workspaceIds);
-    const [inFlight, now] = [await countInFlight(tx, kind.name), await readClock(tx)];
-    const lines = rows.map((row) => new Line(kind, row, inFlight.get(row.workspaceId), each, now));
+    const inFlight = hasWorkspaceLimits(kind) ? await countInFlight(tx, kind.name) : undefined;
+    const now = await readClock(tx);
+    const lines = rows.map((row) => new Line(kind, row, inFlight?.get(row.workspaceId), each, now));
     const due = await lockHeads(tx, kind.name, lines);
     const watchAll = kind.workspaceConcurrency !== undefined;
     const { offers, changes } = await takeTurns(store, tx, await parkUnavailable(store, tx, due), { watchAll });

@@ -174,3 +174,7 @@ export function runsPerCall(kind: Kind): number {
 export function kindOrDefault(kinds: Kinds, name: string): Kind {
   return kinds.get(name) ?? toKind(name, kindOptionsSchema.parse({}));
 }
+
+export function hasWorkspaceLimits(kind: Kind): boolean {
+  return kind.workspaceConcurrency !== undefined || kind.workspaceRateLimit !== undefined;
+}

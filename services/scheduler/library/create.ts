@@ -74,8 +74,8 @@ async function create(
   const effort = new Effort();
   for (const input of inputs) {
     try {
-      const { warnings, ...checked } = await draft(context, { workspace, caller: scope.caller, now, effort }, input);
-      saved.push({ ...toSchedule(checked, null), warnings });
+      const checked = await draft(context, { workspace, caller: scope.caller, now, effort }, input);
+      saved.push(Object.assign(toSchedule(checked, null), { warnings: checked.warnings }));
       drafts.push(checked);
     } catch (error) {
       throw blame(error, drafts.length);

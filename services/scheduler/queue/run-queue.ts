@@ -123,7 +123,7 @@ export class RunQueue {
 
   async #bind(session: Session, kind: string): Promise<Consumer> {
     const get = (): Promise<Consumer> => session.client.consumers.get(this.#stream, kind);
-    const consumer = (await orMissing(get())) ?? (await this.#create(session, kind).then(get));
+    const consumer: Consumer = (await orMissing(get())) ?? (await this.#create(session, kind).then(get));
     this.#consumers.set(kind, consumer);
     return consumer;
   }

@@ -112,12 +112,18 @@ function inWords({ localTime }: Occurrence): string {
   return localTimeInWords(localTime);
 }
 
+/** A batch asks the same of a few zones a thousand times. */
+const lastChanges = new WeakMap<Zone, { from: number; changes: ClockChange[] }>();
+
 function changesInYearFrom(zone: Zone, from: number): ClockChange[] {
+  const known = lastChanges.get(zone);
+  if (known?.from === from) return known.changes;
   const changes: ClockChange[] = [];
   for (let time = from; time - NEAR < from + COMING_YEAR; time += 2 * NEAR) {
     const change = zone.changeNear(time);
     if (change !== undefined && change.at <= from + COMING_YEAR) changes.push(change);
   }
+  lastChanges.set(zone, { from, changes });
   return changes;
 }
 

@@ -4,7 +4,7 @@
 import { sql } from "slonik";
 import type { Transaction } from "../../../libs/shared/database/database.ts";
 import { typed, unnest } from "../../../libs/shared/database/statements.ts";
-import { type Kind, type Kinds, kindOrDefault } from "../kinds/kind.ts";
+import { hasWorkspaceLimits, type Kind, type Kinds, kindOrDefault } from "../kinds/kind.ts";
 import { dueChannel } from "../schedules/rows.ts";
 import { firstFreeInAll, horizonMs, Pace } from "./pace.ts";
 
@@ -115,10 +115,7 @@ export async function wakeLines(
   kinds: Kinds,
   schedules: readonly { workspaceId: string; kind: string }[],
 ): Promise<void> {
-  const limited = schedules.filter(({ kind }) => {
-    const { workspaceConcurrency, workspaceRateLimit } = kindOrDefault(kinds, kind);
-    return workspaceConcurrency !== undefined || workspaceRateLimit !== undefined;
-  });
+  const limited = schedules.filter(({ kind }) => hasWorkspaceLimits(kindOrDefault(kinds, kind)));
   if (limited.length === 0) return;
   const woken = unnest("woken", limited, {
     workspace_id: ["text", ({ workspaceId }) => workspaceId],

@@ -10,8 +10,10 @@ import {
 } from "../schedules/position.ts";
 import { type Occurrences, previousTimeOf } from "../schedules/timing.ts";
 
-/** A schedule that waits for a run is released when the run is settled. This is for a run that was deleted instead. */
-const lookAgainMs = 30_000;
+/** What waits for a run is released when the run is settled. This is for a run that was deleted instead. */
+export const lookAgainMs = 30_000;
+/** For what waits for a row that somebody else has locked. */
+export const lockedMs = 250;
 
 export interface OpenRun {
   id: string;
@@ -56,7 +58,7 @@ export function planTurn(
   const live = open.filter((run) => !run.waiting);
   if (waits && live.length > 0) {
     // A run that could not be marked as watched will not release the schedule.
-    return { ...unchanged, claimTime: now + (live.every((run) => run.watched) ? lookAgainMs : 250) };
+    return { ...unchanged, claimTime: now + (live.every((run) => run.watched) ? lookAgainMs : lockedMs) };
   }
 
   const waiting = open.filter((run) => run.waiting);

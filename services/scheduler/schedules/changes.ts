@@ -47,7 +47,9 @@ interface Versioned {
 export async function insertChanges(tx: Queryable, schedules: readonly Versioned[]): Promise<void> {
   const rows = schedules.flatMap(({ key, workspaceId, id, version, pauseReason, change }) => {
     if (change === undefined) return [];
-    return [{ key, workspaceId, id, version, reason: change.action === "edited" ? null : pauseReason, ...change }];
+    const { action, actor, note, runId, fields } = change;
+    const reason = action === "edited" ? null : pauseReason;
+    return [{ key, workspaceId, id, version, reason, action, actor, note, runId, fields }];
   });
   if (rows.length === 0) return;
   await queryJson(
@@ -123,7 +125,7 @@ export async function selectEarlierRules(
   calendars: readonly (string | null)[],
 ): Promise<EarlierRule[]> {
   const edits = sql.fragment`c.action = 'edited' and c.changed_at >= tenure.instant(${since}::text::float8)`;
-  const texts = textsOf(schedule);
+  const texts = timingTexts(schedule);
   return (await selectChanges(tx, schedule, edits, maxChangesRead)).flatMap(({ time, fields }) => {
     const changed = fields.filter(({ name }) => name.startsWith("recurrence."));
     for (const { name, before } of changed) texts[name] = before;
@@ -145,7 +147,7 @@ export async function selectEarlierRules(
 }
 
 /** The fields that differ, named as in an update's mask. */
-export function changedFields(before: Partial<Settings & Timing>, after: Partial<Settings> & Timing): ChangedField[] {
+export function changedFields(before: Settings & Timing, after: Settings & Timing): ChangedField[] {
   const [old, edited] = [textsOf(before), textsOf(after)];
   return Object.entries(edited).flatMap(([name, text]) => {
     if (text === old[name]) return [];
@@ -153,19 +155,14 @@ export function changedFields(before: Partial<Settings & Timing>, after: Partial
   });
 }
 
-function textsOf(schedule: Partial<Settings & Timing>): Record<string, string> {
-  const { onceTime } = schedule;
-  const recurrence = onceTime === undefined ? undefined : recurrenceOf(schedule as Timing);
-  const settings: Record<keyof Settings, [name: string, value: string | number | undefined]> = {
-    displayName: ["display_name", schedule.displayName],
-    recordId: ["record_id", schedule.recordId],
-    owner: ["owner", schedule.owner],
-    ownerType: ["owner_type", schedule.ownerType],
-    missedRuns: ["missed_runs", schedule.missedRuns],
-    overlap: ["overlap", schedule.overlap],
-    jitterSeconds: ["jitter", schedule.jitterSeconds],
-    payload: ["payload", schedule.payload && JSON.stringify(schedule.payload, inKeyOrder)],
-  };
+/** What the log says of a schedule that has just been created. */
+export function firstTiming(timing: Timing): ChangedField[] {
+  const texts = Object.entries(timingTexts(timing)).filter(([, text]) => text !== "");
+  return texts.map(([name, after]) => ({ name, before: "", after }));
+}
+
+function timingTexts(timing: Timing): Record<string, string> {
+  const recurrence = recurrenceOf(timing);
   return {
     "recurrence.rrule": recurrence?.rrule ?? "",
     "recurrence.cron": recurrence?.cron ?? "",
@@ -174,9 +171,22 @@ function textsOf(schedule: Partial<Settings & Timing>): Record<string, string> {
     "recurrence.time_zone": recurrence?.timeZone ?? "",
     "recurrence.calendar": recurrence?.calendar ?? "",
     "recurrence.roll": recurrence?.roll ?? "",
-    once_at: typeof onceTime === "number" ? new Date(onceTime).toISOString() : "",
-    ...Object.fromEntries(Object.values(settings).map(([name, value]) => [name, String(value ?? "")])),
+    once_at: timing.onceTime === null ? "" : new Date(timing.onceTime).toISOString(),
   };
+}
+
+function textsOf(schedule: Settings & Timing): Record<string, string> {
+  const settings: Record<keyof Settings, [name: string, value: string]> = {
+    displayName: ["display_name", schedule.displayName],
+    recordId: ["record_id", schedule.recordId],
+    owner: ["owner", schedule.owner],
+    ownerType: ["owner_type", schedule.ownerType],
+    missedRuns: ["missed_runs", schedule.missedRuns],
+    overlap: ["overlap", schedule.overlap],
+    jitterSeconds: ["jitter", String(schedule.jitterSeconds)],
+    payload: ["payload", JSON.stringify(schedule.payload, inKeyOrder)],
+  };
+  return { ...timingTexts(schedule), ...Object.fromEntries(Object.values(settings)) };
 }
 
 /** jsonb does not keep the order of keys. */

@@ -5,7 +5,7 @@ import { type FragmentSqlToken, type IdentifierSqlToken, sql } from "slonik";
 import type { Caller } from "../../../libs/shared/auth/caller.ts";
 import { arrayOf, type Queryable, queryJson } from "../../../libs/shared/database/queryable.ts";
 import { currentCorrelation } from "../../../libs/shared/telemetry/tracing.ts";
-import { changedFields, insertChanges } from "./changes.ts";
+import { firstTiming, insertChanges } from "./changes.ts";
 import type { Condition, NewPosition, Position } from "./position.ts";
 import type { Identity, PauseReason, Policies, Settings } from "./schedule.ts";
 import { insertSkipped } from "./skipped.ts";
@@ -175,12 +175,9 @@ export async function insertSchedules(
   );
   const inserted = new Map(result?.names?.map((name, index) => [name.join("\0"), result.keys?.[index] as number]));
   if (inserted.size === drafts.length) {
-    const created = drafts.map(({ workspaceId, id, version, pauseReason, ...draft }) => {
-      const change = {
-        action: "created" as const,
-        actor: caller?.subject ?? "",
-        fields: changedFields({}, pick<Timing>(draft, timingColumns)),
-      };
+    const created = drafts.map((draft) => {
+      const { workspaceId, id, version, pauseReason } = draft;
+      const change = { action: "created" as const, actor: caller?.subject ?? "", fields: firstTiming(draft) };
       return { key: inserted.get(`${workspaceId}\0${id}`) as number, workspaceId, id, version, pauseReason, change };
     });
     await insertChanges(tx, created);
@@ -257,7 +254,14 @@ function selecting(columns: AnyColumns): FragmentSqlToken {
 
 /** Rows as a table named `given`, whose columns have the names of the fields. */
 function given<Row>(rows: readonly Row[], columns: AnyColumns): FragmentSqlToken {
-  const json = JSON.stringify(rows.map((row) => pick(row, columns as Columns<Row>)));
+  const fields = Object.keys(columns) as (keyof Row)[];
+  // A field that is left out is read as null, and half of them are.
+  const filled = (row: Row): Partial<Row> => {
+    const values: Partial<Row> = {};
+    for (const field of fields) if (row[field] !== null) values[field] = row[field];
+    return values;
+  };
+  const json = JSON.stringify(rows.map(filled));
   const shape = listOf(columns, (field, _, type) => {
     return sql.fragment`${field} ${sql.identifier([type === "instant" ? "float8" : type])}`;
   });
