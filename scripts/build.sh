@@ -13,5 +13,6 @@ done
 for config in web/*/vite.config.ts; do
   if [ -f "$config" ]; then vite build "${config%/*}" --logLevel warn; fi
 done
+tsc --project web/editor/tsconfig.build.json --noCheck
 chmod +x dist/cli/main.js
 git rev-parse HEAD >dist/commit 2>/dev/null || true

@@ -28,7 +28,7 @@ export function schedulerService(
       access: operatorsToo,
       async handle({ recurrence, after, count, kind, scheduleId }, call) {
         const request = {
-          recurrence: fromRecurrenceMessage(required(recurrence, "recurrence")),
+          recurrence: scheduleId && !recurrence ? {} : fromRecurrenceMessage(required(recurrence, "recurrence")),
           after: fromTimestamp(after),
           count: count || undefined,
           kind,

@@ -44,6 +44,11 @@ test("it leaves out a period that has run", async () => {
   expect(await preview(monthly(20))).toMatchObject({ times: ["2030-04-20T09:00", "2030-05-20T09:00"], codes: [] });
 });
 
+test("without a recurrence, it is of the stored one", async () => {
+  const { recurrence } = await api.create("close", { recurrence: { ...monthly(20), calendar: "us", roll: 1 } });
+  expect((await api.service.previewSchedule({ workspaceId, scheduleId: "close" })).recurrence).toEqual(recurrence);
+});
+
 test("it says what would run at once", async () => {
   await api.create("close", { recurrence: monthly(20) });
   await api.setClock("2030-03-10T12:00:00Z");

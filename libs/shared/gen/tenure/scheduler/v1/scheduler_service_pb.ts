@@ -88,6 +88,8 @@ export type PreviewScheduleRequest = Message<"tenure.scheduler.v1.PreviewSchedul
   workspaceId: string;
 
   /**
+   * Required, unless `schedule_id` is set: then the default is that schedule's own.
+   *
    * @generated from field: tenure.scheduler.v1.Recurrence recurrence = 2;
    */
   recurrence?: Recurrence | undefined;

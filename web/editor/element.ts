@@ -1,0 +1,415 @@
+import { html, LitElement, nothing, type PropertyDeclarations, type PropertyValues, type TemplateResult } from "lit";
+import type { ClientOptions } from "tenure/client";
+import { Checker, type Outcome } from "./checker.ts";
+import { Fields } from "./fields.ts";
+import { faultsOf, type Field, type Form, hasFaults, isSubDaily, readForm, readText, writeForm } from "./form.ts";
+import {
+  type Checked,
+  descriptionOf,
+  type Notice,
+  notice,
+  renderAnswer,
+  viewersZone,
+  wallOf,
+  worded,
+} from "./preview.ts";
+import {
+  callPreview,
+  type Failure,
+  noRecurrence,
+  type PreviewFunction,
+  type PreviewRequest,
+  readRecurrence,
+  type Recurrence,
+  toJson,
+} from "./protocol.ts";
+import { styles } from "./styles.ts";
+import { localeFor, Wording, type Words } from "./words.ts";
+
+/** Long enough that typing a number is one call. */
+const typingMs = 150;
+const newRule = "FREQ=MONTHLY";
+
+/**
+ * The element behind `ScheduleEditor`. It holds the form, has each state of it checked, and gives the page a value only
+ * while the scheduler has accepted exactly what the controls hold.
+ */
+export class EditorElement extends LitElement {
+  static readonly formAssociated = true;
+  static override styles = styles;
+  static override properties: PropertyDeclarations = {
+    value: { noAccessor: true },
+    recurrence: { noAccessor: true, attribute: false },
+    url: {},
+    token: {},
+    preview: { attribute: false },
+    workspaceId: { attribute: "workspace-id" },
+    scheduleId: { attribute: "schedule-id" },
+    kind: {},
+    words: { type: Object },
+    lang: { noAccessor: true },
+    name: { reflect: true },
+    disabled: { type: Boolean, reflect: true },
+  };
+
+  declare url?: string;
+  declare token?: ClientOptions["token"];
+  declare preview?: PreviewFunction;
+  declare workspaceId?: string;
+  declare scheduleId?: string;
+  declare kind?: string;
+  declare words?: Partial<Words>;
+  declare name?: string;
+  declare disabled?: boolean;
+
+  readonly #internals = this.attachInternals();
+  readonly #checker = new Checker(
+    (request, options) => this.#call(request, options),
+    () => this.#takeOutcome(),
+  );
+  /** What the host last set, which a reset goes back to. */
+  #given = "";
+  /** Why that could not be read. */
+  #unreadable: string | undefined;
+  /** What was opened. Until it has a start and a zone there is no form, and the scheduler is asked for them. */
+  #opened: Recurrence = noRecurrence;
+  /** What the form wrote when it was opened. While it still writes that, the value is `#opened`, to the letter. */
+  #untouched: string | undefined;
+  #form: Form | undefined;
+  /** The latest answer. Once it is out of date, it only holds the panel's place. */
+  #checked: Checked | undefined;
+  #calendars: readonly string[] = [];
+  #reported: string | null = null;
+  #focusNext: string | undefined;
+
+  get value(): string | null {
+    const { recurrence } = this;
+    return recurrence && toJson(recurrence);
+  }
+
+  set value(value: string | null | undefined) {
+    // A host may hand back whatever it was given.
+    if (value === null) return;
+    const text = value?.trim() ?? "";
+    try {
+      const recurrence = readValue(text);
+      if (this.#form && !this.#hasFaults && toJson(recurrence) === toJson(this.#draft)) return;
+      this.#given = text;
+      this.#load(recurrence);
+    } catch (error) {
+      this.#given = text;
+      this.#load(noRecurrence, String(error));
+    }
+  }
+
+  get recurrence(): Recurrence | null {
+    return this.status === "valid" ? { ...this.#draft } : null;
+  }
+
+  set recurrence(recurrence: Partial<Recurrence> | null | undefined) {
+    this.value = recurrence && JSON.stringify(recurrence);
+  }
+
+  get status(): Outcome["status"] {
+    return this.#unreadable !== undefined || this.#hasFaults ? "invalid" : this.#checker.outcome.status;
+  }
+
+  get form(): HTMLFormElement | null {
+    return this.#internals.form;
+  }
+
+  get validity(): ValidityState {
+    return this.#internals.validity;
+  }
+
+  get validationMessage(): string {
+    return this.#internals.validationMessage;
+  }
+
+  checkValidity(): boolean {
+    return this.#internals.checkValidity();
+  }
+
+  reportValidity(): boolean {
+    return this.#internals.reportValidity();
+  }
+
+  refresh(): void {
+    this.#check();
+  }
+
+  override focus(options?: FocusOptions): void {
+    this.#find("input, textarea, .preview")?.focus(options);
+  }
+
+  override connectedCallback(): void {
+    super.connectedCallback();
+    this.#internals.role = "group";
+    this.#check();
+  }
+
+  override disconnectedCallback(): void {
+    super.disconnectedCallback();
+    this.#check();
+  }
+
+  formResetCallback(): void {
+    this.#form = undefined;
+    this.value = this.#given;
+  }
+
+  formDisabledCallback(): void {
+    this.requestUpdate();
+  }
+
+  override attributeChangedCallback(name: string, old: string | null, value: string | null): void {
+    if (name === "lang") this.requestUpdate();
+    else super.attributeChangedCallback(name, old, value);
+  }
+
+  get #hasFaults(): boolean {
+    return this.#form !== undefined && hasFaults(this.#form);
+  }
+
+  get #draft(): Recurrence {
+    const written = this.#form && writeForm(this.#form);
+    return !written || toJson(written) === this.#untouched ? this.#opened : written;
+  }
+
+  get #wording(): Wording {
+    const lang = this.closest("[lang]")?.getAttribute("lang") ?? document.documentElement.lang;
+    return new Wording(this.words ?? {}, localeFor(lang));
+  }
+
+  #load(recurrence: Recurrence, unreadable?: string): void {
+    this.#unreadable = unreadable;
+    this.#checked = undefined;
+    this.#open(
+      recurrence,
+      recurrence.start && recurrence.timeZone && !isBlank(recurrence) ? readForm(recurrence) : undefined,
+    );
+  }
+
+  #open(recurrence: Recurrence, form: Form | undefined): void {
+    this.#opened = recurrence;
+    this.#form = form;
+    this.#untouched = form && !hasFaults(form) ? toJson(writeForm(form)) : undefined;
+    this.#check();
+  }
+
+  #edit(change: Partial<Form>, focus?: string): void {
+    this.#form = this.#form && { ...this.#form, ...change };
+    this.#focusNext = focus;
+    this.#check(typingMs);
+  }
+
+  /** Drops the value at once, so that nothing can submit it between now and the next render. */
+  #check(delayMs = 0): void {
+    const mayAsk = this.isConnected && this.#unreadable === undefined && !this.#hasFaults;
+    this.#checker.ask(mayAsk ? this.#request() : undefined, delayMs);
+    this.#publish();
+    this.requestUpdate();
+  }
+
+  #request(): PreviewRequest {
+    const { workspaceId, scheduleId, kind } = this;
+    const recurrence = this.#draft;
+    if (this.#form || !isBlank(recurrence)) return { workspaceId, scheduleId, kind, recurrence };
+    if (this.#awaitsStored) return { workspaceId, scheduleId };
+    // Any rule will do to learn the workspace's zone, and today's date there.
+    return { workspaceId, recurrence: { ...recurrence, rrule: newRule } };
+  }
+
+  /** A stored schedule whose recurrence the host has not given must not be shown as a new one. */
+  get #awaitsStored(): boolean {
+    return Boolean(this.scheduleId) && !this.#form && this.#opened === noRecurrence;
+  }
+
+  #call(...[request, options]: Parameters<PreviewFunction>): ReturnType<PreviewFunction> {
+    if (this.preview) return this.preview(request, options);
+    if (!this.url) throw new Error("<tenure-schedule-editor> needs a url, or a preview function");
+    return callPreview({ url: this.url, token: this.token }, request, options.signal);
+  }
+
+  #takeOutcome(): void {
+    const { outcome } = this.#checker;
+    const answer = outcome.status === "valid" ? outcome.answer : undefined;
+    if (answer) this.#calendars = answer.calendars;
+    if (!this.#form && outcome.status !== "unavailable") {
+      // A schedule that runs once has no recurrence to open, and starts like a new one.
+      if (this.#awaitsStored) return this.#load(answer?.recurrence ?? { ...noRecurrence });
+      return this.#load(withDefaults(this.#opened, answer?.recurrence));
+    }
+    if (answer && this.#form) this.#checked = { form: this.#form, answer };
+    this.#publish();
+    this.requestUpdate();
+  }
+
+  /** Tells the surrounding form. */
+  #publish(): void {
+    const { status } = this;
+    const anchor = this.#find("[aria-invalid=true]") ?? this.#find(".preview");
+    this.#internals.setFormValue(this.value);
+    if (status === "valid") this.#internals.setValidity({});
+    else this.#internals.setValidity({ customError: true }, this.#problem(this.#wording), anchor);
+    this.#internals.states.clear();
+    this.#internals.states.add(status);
+  }
+
+  /** Why there is no value. */
+  #problem(wording: Wording): string {
+    const [error] = Object.values(this.#errors(wording));
+    const { text, english } = error ?? this.#trouble(wording) ?? {};
+    return text || english || wording.say("stillChecking");
+  }
+
+  /** What is wrong, and is no field's fault. */
+  #trouble(wording: Wording): Notice | undefined {
+    const { outcome } = this.#checker;
+    if (this.#unreadable !== undefined) return { text: wording.say("unreadable"), english: this.#unreadable };
+    if (outcome.status !== "unavailable") return undefined;
+    const { isSignedOut, reason, message } = outcome.failure;
+    const general = wording.say(isSignedOut ? "signedOut" : "unavailable");
+    return { text: worded(wording.words.errors, reason, message).text ?? general, english: message };
+  }
+
+  #errors(wording: Wording): Partial<Record<Field, Notice>> {
+    const { outcome } = this.#checker;
+    if (!this.#form) return {};
+    if (outcome.status === "invalid") {
+      const { reason, message } = outcome.failure;
+      const sentence = message.replace(/^[a-z]/, (first) => first.toUpperCase());
+      return { [fieldOf(outcome.failure, this.#form)]: worded(wording.words.errors, reason, sentence) };
+    }
+    return Object.fromEntries(
+      Object.entries(faultsOf(this.#form)).map(([field, fault]) => [field, { text: wording.say(fault) }]),
+    );
+  }
+
+  #find(selector: string): HTMLElement | undefined {
+    return this.shadowRoot?.querySelector<HTMLElement>(selector) ?? undefined;
+  }
+
+  protected override willUpdate(changed: PropertyValues): void {
+    if (changed.has("scheduleId") && this.#given === "") this.#load(noRecurrence);
+    else if (["url", "workspaceId", "scheduleId", "kind"].some((name) => changed.has(name))) this.#check();
+    // A host may pass a new function at every render, which is no reason to doubt an answer.
+    else if ((changed.has("token") || changed.has("preview")) && this.status === "unavailable") this.#checker.repeat();
+  }
+
+  protected override updated(): void {
+    this.#publish();
+    if (this.#focusNext) this.#find(this.#focusNext)?.focus();
+    this.#focusNext = undefined;
+    if (this.value === this.#reported) return;
+    this.#reported = this.value;
+    this.dispatchEvent(new Event("change", { bubbles: true }));
+  }
+
+  protected override render(): TemplateResult {
+    const wording = this.#wording;
+    // The controls' own `input` events would reach the host before there is a value to go with them.
+    return html`<fieldset class="editor" role="none" ?disabled=${this.matches(":disabled")}
+      @input=${(event: Event) => event.stopPropagation()}>
+      ${this.#form ? html`<div class="fields">${this.#renderFields(this.#form, wording)}</div>` : nothing}
+      ${this.#renderPreview(wording)}
+    </fieldset>`;
+  }
+
+  #renderFields(form: Form, wording: Wording): TemplateResult {
+    const fields = new Fields({
+      form,
+      wording,
+      errors: this.#errors(wording),
+      calendars: [...new Set([...this.#calendars, this.#opened.calendar])].filter(Boolean),
+      zones: [...new Set([this.#opened.timeZone, viewersZone(), "UTC"])].filter(Boolean),
+      edit: (change, focus) => this.#edit(change, focus),
+    });
+    return html`${fields.render()}<div class="switch">${this.#renderSwitch(form, wording)}</div>`;
+  }
+
+  /** The way between the controls and text. Neither direction changes the recurrence. */
+  #renderSwitch(form: Form, wording: Wording): TemplateResult | typeof nothing {
+    const draft = this.#draft;
+    const button = (label: string, recurrence: Recurrence, next: Form, isEnabled = true): TemplateResult => {
+      const open = (): void => {
+        this.#focusNext = "input, textarea";
+        this.#open(recurrence, next);
+      };
+      return html`<button type="button" class="link" ?disabled=${!isEnabled} @click=${open}>${label}</button>`;
+    };
+    if (!form.text) return button(wording.say("editText"), draft, readText(draft), !this.#hasFaults);
+
+    // The scheduler's spelling has no DTSTART line, and no stray spaces.
+    const { outcome } = this.#checker;
+    const respelled = outcome.status === "valid" ? outcome.answer.recurrence : undefined;
+    const shown = [draft, respelled].find((each) => each && !readForm(each).text);
+    if (shown) return button(wording.say("editForm"), shown, readForm(shown), !this.#hasFaults);
+    const { start, timeZone, calendar, roll } = withDefaults(respelled ?? draft, undefined);
+    const fresh = { ...noRecurrence, rrule: newRule, start, timeZone, calendar, roll };
+    return html`${respelled ? html`<span class="hint">${wording.say("onlyText")}</span>` : nothing}
+      ${button(wording.say("startOver"), fresh, readForm(fresh), isComplete(form))}`;
+  }
+
+  #renderPreview(wording: Wording): TemplateResult {
+    const { status } = this;
+    const trouble = this.#trouble(wording);
+    const checked = status === "valid" || status === "checking" ? this.#checked : undefined;
+    const retry = (): void => {
+      this.#focusNext = ".preview";
+      this.#check();
+    };
+    const skip: Parameters<typeof renderAnswer>[2] = (stamp) =>
+      this.#edit({ exclusions: [...(this.#form?.exclusions ?? []), stamp] }, ".preview");
+    const announced = status === "valid" && checked ? descriptionOf(checked, wording) : this.#problem(wording);
+    return html`<section class="preview" tabindex="-1" role="group" aria-labelledby="preview">
+      <p class="caption">
+        <span id="preview">${wording.say("preview")}</span>
+        ${status === "checking" ? html`<span class="checking">${wording.say("checking")}</span>` : nothing}
+      </p>
+      <p class="unseen" role="status">${status === "checking" ? nothing : announced}</p>
+      ${checked ? html`<div class="answer" ?inert=${status !== "valid"}>${renderAnswer(checked, wording, skip)}</div>` : nothing}
+      ${trouble ? notice(trouble, "error", wording) : nothing}
+      ${status === "unavailable" ? html`<button type="button" class="retry" @click=${retry}>${wording.say("retry")}</button>` : nothing}
+      ${status === "invalid" && !trouble ? html`<p class="empty">${wording.say("incomplete")}</p>` : nothing}
+    </section>`;
+  }
+}
+
+/** Protobuf JSON, or a bare rule. */
+function readValue(text: string): Recurrence {
+  if (text === "") return noRecurrence;
+  return text.startsWith("{") ? readRecurrence(JSON.parse(text) as object) : { ...noRecurrence, rrule: text };
+}
+
+/** Fills in the start and the zone as the scheduler did, or else as the viewer would. A new rule starts tomorrow at 09:00. */
+function withDefaults(given: Recurrence, resolved: Recurrence | undefined): Recurrence {
+  const today = (resolved?.start ?? wallOf(Date.now(), viewersZone())).slice(0, 10);
+  const tomorrow = `${new Date(Date.parse(today) + 86_400_000).toISOString().slice(0, 10)}T09:00:00`;
+  return {
+    ...given,
+    rrule: isBlank(given) ? newRule : given.rrule,
+    start: (isBlank(given) ? given.start : (resolved?.start ?? given.start)) || tomorrow,
+    timeZone: given.timeZone || resolved?.timeZone || viewersZone(),
+  };
+}
+
+function isBlank({ rrule, cron }: Recurrence): boolean {
+  return rrule + cron === "";
+}
+
+function isComplete(form: Form): boolean {
+  return Object.keys(faultsOf(form)).every((field) => field === "text");
+}
+
+/** The scheduler knows the rule as one field, and the controls divide it into several. */
+function fieldOf({ field, reason, message }: Failure, form: Form): Field {
+  if (field === "recurrence.start") return "start";
+  if (field === "recurrence.time_zone") return "zone";
+  if (field === "recurrence.calendar" || field === "recurrence.roll") return "calendar";
+  if (form.text) return "text";
+  if (reason === "rule_too_large") return "exclusions";
+  if (reason === "rule_never_matches") return message.startsWith("UNTIL") ? "end" : "days";
+
+  return reason === "too_frequent" && !isSubDaily(form) && form.times.length > 1 ? "times" : "every";
+}

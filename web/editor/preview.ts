@@ -1,0 +1,122 @@
+// The panel beside the form: what the scheduler says of the recurrence.
+
+import { html, nothing, type TemplateResult } from "lit";
+import { ifDefined } from "lit/directives/if-defined.js";
+import { briefTime, exclusionsOf, type Form, isSubDaily, type Stamp, writeStamp } from "./form.ts";
+import type { Answer, Occurrence } from "./protocol.ts";
+import type { Wording } from "./words.ts";
+
+/** Something to tell the person. `english` is the scheduler's own message: the notice itself, or else its details. */
+export interface Notice {
+  text?: string;
+  english?: string;
+}
+
+/** An answer, with the form that it is about. */
+export interface Checked {
+  form: Form;
+  answer: Answer;
+}
+
+/** The scheduler's message under the wording that its code has, if any. */
+export function worded(texts: Record<string, string>, code: string, message: string): Notice {
+  return { text: Object.hasOwn(texts, code) ? texts[code] : undefined, english: message };
+}
+
+export function notice(
+  { text, english }: Notice,
+  tone: "error" | "warning" | "note",
+  wording: Wording,
+): TemplateResult {
+  const original = html`<p lang="en" class="original">${english}</p>`;
+  const details = english ? html`<details><summary>${wording.say("details")}</summary>${original}</details>` : nothing;
+  const mark = tone === "note" ? "M8 7.5v3.5M8 5v.01" : "M8 4.75v3.75M8 11v.01";
+  return html`<div class="notice ${tone}">
+    <svg viewBox="0 0 16 16" aria-hidden="true"><circle cx="8" cy="8" r="6.5" /><path d=${mark} /></svg>
+    <div>${text === undefined ? original : html`<p>${text}</p>${details}`}</div>
+  </div>`;
+}
+
+export function descriptionOf({ form, answer }: Checked, { words: { description } }: Wording): string {
+  return typeof description === "string" ? description : description(answer.description, form.text ? undefined : form);
+}
+
+/** `skip` is given the exclusion that takes one run away. */
+export function renderAnswer(checked: Checked, wording: Wording, skip: (stamp: Stamp) => void): TemplateResult {
+  const { form, answer } = checked;
+  const { occurrences, lastOccurrence: last } = answer;
+  const zone = knownZone(answer.recurrence.timeZone);
+  const description = descriptionOf(checked, wording);
+  const skipButton = (run: Occurrence): TemplateResult =>
+    html`<button type="button" class="link" @click=${() => skip(exclusionOf(run, form, zone))}
+      aria-label=${wording.say("skipRun", { time: wording.moment(run.time, zone) })}>${wording.say("skip")}</button>`;
+  const runs = occurrences.map(
+    (run) => html`<li>${renderRun(run, zone, wording)}${form.text ? nothing : skipButton(run)}</li>`,
+  );
+  return html`
+    ${
+      description
+        ? html`<p class="description" lang=${ifDefined(description === answer.description ? "en" : undefined)}>${description}</p>`
+        : nothing
+    }
+    ${answer.warnings.map(({ code, message }) =>
+      // Few people pick a start that is itself a run, so this one is no cause for alarm.
+      notice(worded(wording.words.warnings, code, message), code === "start_off_pattern" ? "note" : "warning", wording),
+    )}
+    ${renderMovedExclusions(checked, wording)}
+    <p class="caption"><span id="next">${wording.say("nextRuns")}</span><span>${wording.words.zoneName(zone)}</span></p>
+    ${runs.length > 0 ? html`<ol class="runs" aria-labelledby="next">${runs}</ol>` : html`<p>${wording.say("noRuns")}</p>`}
+    ${last ? html`<p class="caption">${wording.say("lastRun")}</p>${renderRun(last, zone, wording)}` : nothing}
+  `;
+}
+
+function renderRun(run: Occurrence, zone: string, wording: Wording): TemplateResult {
+  const { time } = run;
+  const [wall, viewersWall] = [wallOf(time, zone), wallOf(time, viewersZone())];
+  const isSameDay = (other: string): boolean => other.slice(0, 10) === wall.slice(0, 10);
+  const nominal = Date.parse(`${run.localTime}Z`);
+  const from = isSameDay(run.localTime) ? wording.clock(nominal, "UTC") : wording.day(nominal, "UTC");
+  const own = isSameDay(viewersWall) ? wording.clock(time, viewersZone()) : wording.moment(time, viewersZone());
+  return html`<div class="run">
+    <time datetime=${new Date(time).toISOString()}><span>${wording.day(time, zone)}</span> <span class="clock">${wording.clock(time, zone)}</span></time>
+    ${run.localTime === wall ? nothing : html`<span class="hint">${wording.say("movedFrom", { time: from })}</span>`}
+    ${viewersWall === wall ? nothing : html`<span class="hint">${wording.say("yourTime", { time: own })}</span>`}
+  </div>`;
+}
+
+/** An edit takes the stored exclusions along with their runs, while the form still holds them as they are stored. */
+function renderMovedExclusions({ form, answer }: Checked, wording: Wording): TemplateResult | typeof nothing {
+  const held = new Set(form.exclusions.map(writeStamp));
+  const saved = exclusionsOf(answer.recurrence.rrule);
+  if (form.text || saved.every((stamp) => held.has(writeStamp(stamp)))) return nothing;
+  const dates = wording.list(saved.map((stamp) => wording.stamp(stamp)));
+  return notice({ text: wording.say("exclusionsMove", { dates }) }, "note", wording);
+}
+
+/** A whole day where that has just this run, so that the exclusion outlasts a change of the time. */
+function exclusionOf(run: Occurrence, form: Form, zone: string): Stamp {
+  const { time } = run;
+  // A local time in a repeated hour names its first pass.
+  const isUtc = [30, 60, 120].some((minutes) => wallOf(time - minutes * 60_000, zone) === run.localTime);
+  const [date = "", clock = ""] = (isUtc ? wallOf(time, "UTC") : run.localTime).split("T");
+  return isSubDaily(form) || form.times.length > 1 ? { date, time: briefTime(clock), isUtc } : { date };
+}
+
+/** What a clock in that zone shows, as YYYY-MM-DDTHH:mm:ss. */
+export function wallOf(time: number, timeZone: string): string {
+  return new Date(time).toLocaleString("sv-SE", { timeZone }).replace(" ", "T");
+}
+
+export function viewersZone(): string {
+  return new Intl.DateTimeFormat().resolvedOptions().timeZone;
+}
+
+/** A zone that is newer than the browser is shown as UTC, and named so. */
+function knownZone(zone: string): string {
+  try {
+    wallOf(0, zone);
+    return zone;
+  } catch {
+    return "UTC";
+  }
+}
