@@ -39,6 +39,24 @@ export interface Partition {
   version: string;
 }
 
+/** How Citus stores a table. */
+export interface Sharding {
+  /**
+   * - `distributed`: in many shards, by the value of `column`.
+   * - `reference`: whole, with a copy on every server.
+   * - `single`: whole, on one server, as the tables of a distributed schema are.
+   * - `local`: whole, on the coordinator.
+   */
+  kind: "distributed" | "reference" | "single" | "local";
+  column: string | null;
+  /** The tables of one group have their shards on the same servers. */
+  group: number;
+  /** True if the rows that agree in `column` are in exactly one shard, of which there is no copy. */
+  oneStore: boolean;
+  /** Changes with any of that, and when a shard is moved or split. */
+  version: string;
+}
+
 /** A relation. A partitioned table stands for all its partitions; a table that inherits stands for itself. */
 export interface Table {
   oid: number;
@@ -47,6 +65,10 @@ export interface Table {
   path: QualifiedName;
   kind: "table" | "partitioned" | "foreign" | "view" | "materialized";
   inExtension: boolean;
+  /** Undefined unless Citus manages it. */
+  sharding: Sharding | undefined;
+  /** True if it, or a partition of it, is stored by column. Such rows have no address, and cannot be changed. */
+  columnar: boolean;
   columns: readonly Column[];
   /** Valid, whole B-trees. */
   indexes: readonly Index[];

@@ -1,3 +1,4 @@
+import { hash } from "node:crypto";
 import { sql } from "slonik";
 import type { Queries, Transaction } from "../../../libs/shared/database/database.ts";
 import { typed, unnest } from "../../../libs/shared/database/statements.ts";
@@ -8,10 +9,12 @@ import {
   type ForeignKey,
   type KeyEnd,
   type Partition,
+  type Sharding,
   type Table,
 } from "./catalog.ts";
 import { sqlName, tableName } from "./names.ts";
 import { recordSource } from "./record-source.ts";
+import { hasCitus, readShardings } from "./sharding.ts";
 import type { Sql } from "./table-sql.ts";
 
 interface StoredEnd {
@@ -21,7 +24,7 @@ interface StoredEnd {
 }
 
 interface Stored {
-  tables: Omit<Table, "name" | "incoming" | "outgoing">[];
+  tables: Omit<Table, "name" | "sharding" | "incoming" | "outgoing">[];
   keys: (Omit<ForeignKey, "from" | "to" | "names"> & { from: StoredEnd; to: StoredEnd })[];
   record: number | null;
   /** The stored queries of the record, if it is a view, and of the views under it. */
@@ -29,9 +32,9 @@ interface Stored {
 }
 
 /** Changes whenever `readCatalogText` might: every DDL statement adds, removes or rewrites one of these rows. */
-export function readCatalogVersion(db: Queries): Promise<string> {
-  return db.oneFirst(typed<{ version: string }>`
-    select count(*) || ':' || sum(xmin::text::int8) as version
+export async function readCatalogVersion(db: Queries): Promise<string> {
+  const { version, citus } = await db.one(typed<{ version: string; citus: boolean }>`
+    select count(*) || ':' || sum(xmin::text::int8) as version, ${hasCitus} as citus
     from (select xmin from pg_class where oid >= 16384
           union all select xmin from pg_attribute where attrelid >= 16384 and attnum > 0
           union all select xmin from pg_constraint where oid >= 16384
@@ -41,6 +44,7 @@ export function readCatalogVersion(db: Queries): Promise<string> {
           union all select xmin from pg_type where oid >= 16384
           union all select xmin from pg_inherits
           union all select xmin from pg_namespace) entries`);
+  return citus ? `${version}:${hash("sha256", JSON.stringify(await readShardings(db)))}` : version;
 }
 
 /** A table's `version`. Unlike `readCatalogVersion`, its cost does not grow with the number of other tables. */
@@ -58,19 +62,27 @@ function versionOf(oid: Sql): Sql {
       offset 0) entries)`;
 }
 
-/** True if each of these names still stands for the same table, defined as it was. */
+/** True if each of these names still stands for the same table, defined as it was, with its shards where they were. */
 export async function areUnchanged(db: Queries, tables: readonly (Table | Partition)[]): Promise<boolean> {
   const versions = await db.anyFirst(typed<{ version: string | null }>`
     select ${versionOf(sql.fragment`to_regclass(name)::oid`)} as version
     from ${unnest("named", tables, { name: ["text", ({ path }) => sqlName(path)] })} order by ordinal`);
-  return tables.every(({ version }, index) => version === versions[index]);
+  if (tables.some(({ version }, index) => version !== versions[index])) return false;
+  // A table that Citus takes over gets a trigger, and so a new `version`.
+  const sharded = tables.flatMap((each) => ("sharding" in each && each.sharding ? [each] : []));
+  if (sharded.length === 0) return true;
+  const shardings = await readShardings(
+    db,
+    sharded.map(({ oid }) => oid),
+  );
+  return sharded.every(({ oid, sharding }) => sharding?.version === shardings[oid]?.version);
 }
 
 /** The database's own relations and keys, from one snapshot. The same schema gives the same text. */
 export async function readCatalogText(tx: Transaction, record: string): Promise<string> {
   // The planner overrates this statement, and would spend a second compiling it.
   await tx.query(sql.unsafe`set local jit = off`);
-  return tx.oneFirst(typed<{ catalog: string }>`
+  const { catalog, citus } = await tx.one(typed<{ catalog: string; citus: boolean }>`
     with recursive
     types (oid, base, not_null) as (
       select oid, oid, false from pg_type where typtype <> 'd'
@@ -129,6 +141,8 @@ export async function readCatalogText(tx: Transaction, record: string): Promise<
                                            when 'v' then 'view' else 'materialized' end end,
           'inExtension', exists (
             select from pg_depend where classid = 'pg_class'::regclass and objid = r.oid and deptype = 'e'),
+          'columnar', exists (
+            select from pg_class p join pg_am am on am.oid = p.relam where p.oid = any (r.family) and am.amname = 'columnar'),
           'indexes', array(
             select json_build_object('columns', k.names, 'unique', i.indisunique and k.plain, 'primary', i.indisprimary)
             from pg_index i join pg_class ic on ic.oid = i.indexrelid join pg_am am on am.oid = ic.relam,
@@ -196,13 +210,20 @@ export async function readCatalogText(tx: Transaction, record: string): Promise<
           from (values (1, k.conrelid, k.conkey), (2, k.confrelid, k.confkey)) v (side, relation, numbers),
                coalesce(pg_partition_root(relation)::oid, relation) as root) ends
         where k.contype = 'f' and k.conparentid = 0 and k.conrelid in (select oid from relations)
-        order by k.conname, k.conrelid))::text as catalog`);
+        order by k.conname, k.conrelid))::text as catalog, ${hasCitus} as citus`);
+  return `[${catalog},${JSON.stringify(citus ? await readShardings(tx) : {})}]`;
 }
 
 export function parseCatalog(text: string): Catalog {
-  const stored = JSON.parse(text) as Stored;
+  const [stored, shardings] = JSON.parse(text) as [Stored, Record<number, Sharding>];
   const tables = stored.tables.map(
-    (table): Table => ({ ...table, name: tableName(table.path), incoming: [], outgoing: [] }),
+    (table): Table => ({
+      ...table,
+      name: tableName(table.path),
+      sharding: shardings[table.oid],
+      incoming: [],
+      outgoing: [],
+    }),
   );
   const byOid = new Map(tables.map((table) => [table.oid, table]));
 

@@ -36,7 +36,15 @@ export function countOf(over: Scan, condition: Sql, alias = row): Question {
 
 /** Above zero if any row meets the condition. */
 export function anyRow(over: Scan, condition: Sql): Question {
-  return { over, ask: (piece) => sql.fragment`exists (select from ${source(piece, row)} where ${condition})::int` };
+  return anyIn(over, (piece) => sql.fragment`from ${source(piece, row)} where ${condition}`);
+}
+
+/**
+ * Above zero if `rows`, a FROM and a WHERE, finds any. Citus may run the subquery by itself and store what it gives, so it
+ * needs a column and a limit.
+ */
+export function anyIn(over: Scan, rows: (piece: Scan) => Sql): Question {
+  return { over, ask: (piece) => sql.fragment`exists (select 1 ${rows(piece)} limit 1)::int` };
 }
 
 /** The answers, in order. Many questions take several statements, which agree only in a REPEATABLE READ transaction. */

@@ -1,5 +1,6 @@
 import { type Column, describeKey, type Table, underlying } from "../catalog/catalog.ts";
 import { quoted, sqlName } from "../catalog/names.ts";
+import { isSharded } from "../catalog/sharding.ts";
 import { undecidedNames } from "../export/secret-names.ts";
 import {
   type Binding,
@@ -29,7 +30,8 @@ export function adviceOn(model: Model, builtIn: string): string[] {
   const advice = [
     ...purged.flatMap((binding) => outsideKeys(model, binding)),
     ...bindings.filter(mayBeShared).flatMap((binding) => keysToWorkspaces(model, binding)),
-    ...triggers(model),
+    // On Citus they are faults.
+    ...(isSharded(model.catalog) ? [] : triggers(model)),
     ...staleViews(model).map(
       ({ name }) => `The materialized view ${name} keeps copies of purged rows; refresh it after an erasure`,
     ),

@@ -4,7 +4,9 @@ import { typed } from "../../../libs/shared/database/statements.ts";
 import { messageOf } from "../../../libs/shared/errors.ts";
 import type { WorkspaceRecords } from "../../../libs/shared/workspaces/records.ts";
 import type { Table } from "../catalog/catalog.ts";
-import { sharedBy } from "../participants/coverage.ts";
+import { findTable, nameParts } from "../catalog/names.ts";
+import { isReference } from "../catalog/sharding.ts";
+import { needingDeclaration, sharedBy } from "../participants/coverage.ts";
 import { type Declarations, isExported, type Model } from "../participants/model.ts";
 import { ModelCache } from "../participants/model-cache.ts";
 import { idPattern, sampleId, unfitFor } from "../participants/workspace-match.ts";
@@ -46,7 +48,15 @@ export async function checkDeclarations(
     );
   }
   const matched = new Set(declarations.sharedTables.flatMap((entry) => sharedBy(model.catalog, entry)));
+  const declared = new Set(
+    model.participants.flatMap(({ declaration }) =>
+      Object.keys(declaration.tables).map((name) => findTable(model.catalog, nameParts(name))),
+    ),
+  );
   const idle = declarations.sharedTables.filter((entry) => sharedBy(model.catalog, entry).length === 0);
+  const assumed = needingDeclaration(model.catalog).filter(
+    (table) => isReference(table) && !matched.has(table) && !declared.has(table) && !model.unclaimed.includes(table),
+  );
   return {
     ok: problems.length + model.unclaimed.length === 0,
     declaredTables: model.bindings.size,
@@ -55,11 +65,16 @@ export async function checkDeclarations(
     advice: [
       ...idle.map((entry) => `sharedTables has ${entry}, which matches no table; write schema.table or schema.*`),
       ...model.unclaimed
-        .filter((table) => matched.has(table))
+        .filter((table) => matched.has(table) || isReference(table))
         .map(
-          ({ name }) =>
-            `No wildcard covers ${name}, which has a workspace column or a key to a workspace's rows; declare it, or name it in sharedTables`,
+          (table) =>
+            `${matched.has(table) ? "No wildcard covers" : "Tenure does not take as shared the reference table"} ${table.name}, which has a workspace column or a key to a workspace's rows; declare it, or name it in sharedTables`,
         ),
+      ...(assumed.length > 0
+        ? [
+            `These Citus reference tables are taken as shared, so they are neither exported nor erased: ${assumed.map(({ name }) => name).join(", ")}; name them in sharedTables to confirm that`,
+          ]
+        : []),
       ...adviceOn(model, declarations.builtIn.name),
     ],
   };

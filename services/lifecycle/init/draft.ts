@@ -17,7 +17,7 @@ import { field, row, source } from "../catalog/table-sql.ts";
 import { attempt } from "../check/access.ts";
 import { needingDeclaration } from "../participants/coverage.ts";
 import { findRoot, type Guess, guessTables, isDoubtful, secretColumns } from "./infer.ts";
-import { hasStanding, recordTable, recordView } from "./record-sql.ts";
+import { canBeRecord, recordTable, recordView } from "./record-sql.ts";
 
 export interface Draft {
   /** The text of `tenure.config.ts`. */
@@ -55,7 +55,7 @@ export async function draftConfig(tx: Transaction, options: DraftOptions): Promi
   const doubted =
     found && !named && isDoubtful(found, column) && !(await repeatsId(tx, found, column)) ? found : undefined;
   const root = named ?? catalog.recordId ?? (doubted ? undefined : found);
-  const viewed = catalog.record === undefined && hasStanding(root);
+  const viewed = catalog.record === undefined && canBeRecord(root);
   const tables = candidates.filter((table) => !viewed || table !== root.table);
   const guesses = guessTables(tables, column, root, doubted);
   const declared = guesses.filter((guess) => "declaration" in guess);

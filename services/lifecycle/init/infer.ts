@@ -1,5 +1,6 @@
 import type { TableDeclaration } from "../../../libs/shared/participant.ts";
 import { type Column, columnOf, type ForeignKey, type Table, type TableColumn } from "../catalog/catalog.ts";
+import { areTogether, describeSharding, isReference } from "../catalog/sharding.ts";
 import { looksLikeSecretColumn, looksLikeSecretTable } from "../export/secret-names.ts";
 import { idFamily } from "../participants/workspace-match.ts";
 import { strayTarget } from "../participants/workspace-route.ts";
@@ -82,6 +83,16 @@ export function guessTables(
 
   function routeOf(table: Table, path: readonly Table[]): TableDeclaration | string {
     if (table.kind === "foreign") return "it is a foreign table, which cannot be purged";
+    const held = table === root?.table ? root.column : columnOf(table, column);
+    const { sharding } = table;
+    if (sharding?.kind === "distributed" && held === undefined)
+      return `it is ${describeSharding(table)}; write workspace: ${JSON.stringify(sharding.column)} if that holds the workspace's id`;
+    if (isReference(table) && (held === undefined || table.incoming.length > 0)) {
+      const keep = held
+        ? `write workspace: ${JSON.stringify(held.name)} with retain`
+        : "name it in sharedTables if it is shared";
+      return `it is a Citus reference table, which an erasure cannot lock; ${keep}, or else distribute it by its workspace`;
+    }
     if (table === root?.table) return { workspace: root.column.name };
     if (table === doubted?.table)
       return `other tables' ${column} points at its ${doubted.column.name}, but it has its own ${column}; if it is the table of workspaces, run init with --workspace-table ${table.name}`;
@@ -116,6 +127,8 @@ export function guessTables(
       return `its only route is a ${key.weakness} key, which cannot be followed: ${spell(key)}`;
     if (!key.from.columns.every(({ notNull }) => notNull)) return `its only route may be null: ${spell(key)}`;
     if (!tables.includes(key.to.table)) return `it points at the workspace record: ${spell(key)}`;
+    if (!areTogether(table, key.to.table))
+      return `its only route leads to a table that is ${describeSharding(key.to.table)}: ${spell(key)}`;
     const [rival] = rivalsIn(table, key.from.columns);
     if (rival !== undefined) {
       return `${rival.name} may name another workspace than its route does (${spell(key)}); write workspace: ${JSON.stringify(rival.name)} or through: ${JSON.stringify(key.from.columns[0]?.name)}, whichever says whose a row is`;
@@ -127,12 +140,15 @@ export function guessTables(
     return { through: names.length === 1 ? names[0] : names };
   }
 
-  return tables.map((table) => {
-    const route = routeOf(table, []);
-    return typeof route === "string"
-      ? { table, undecided: route }
-      : { table, declaration: { ...route, ...exporting(table) }, because: reasonFor(table, route) };
-  });
+  // A reference table that leads to no workspace is shared, with no declaration.
+  return tables
+    .filter((table) => !isReference(table) || reachable.has(table))
+    .map((table) => {
+      const route = routeOf(table, []);
+      return typeof route === "string"
+        ? { table, undecided: route }
+        : { table, declaration: { ...route, ...exporting(table) }, because: reasonFor(table, route) };
+    });
 }
 
 function wordsOf(name: string): string[] {

@@ -3,8 +3,11 @@ import { columnOf, type QualifiedName, type TableColumn } from "../catalog/catal
 import { quoted, sqlName } from "../catalog/names.ts";
 import { idFamily } from "../participants/workspace-match.ts";
 
-export function hasStanding(root: TableColumn | undefined): root is TableColumn {
-  return root !== undefined && columnOf(root.table, "standing") !== undefined;
+/** True if the table can itself be the record. Citus cannot lock rows in several shards at once, as the scheduler must. */
+export function canBeRecord(root: TableColumn | undefined): root is TableColumn {
+  return (
+    root !== undefined && columnOf(root.table, "standing") !== undefined && root.table.sharding?.kind !== "distributed"
+  );
 }
 
 /** A view of a root that has a standing of its own. */

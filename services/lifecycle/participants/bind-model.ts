@@ -9,6 +9,7 @@ import { bindTables, type Declared, holdsOids } from "./bind-tables.ts";
 import { needingDeclaration, sharedTables } from "./coverage.ts";
 import { withOverrides } from "./export-overrides.ts";
 import { type Binding, type BoundParticipant, type Declarations, type Model, recordParticipant } from "./model.ts";
+import { shardingFaults } from "./sharding-faults.ts";
 import { workspaceRoute } from "./workspace-route.ts";
 
 /** Matches the config with the catalog. A mismatch is not thrown but listed, so that all can be reported at once. */
@@ -74,7 +75,7 @@ export function bindModel(catalog: Catalog, declarations: Declarations, digest: 
   }
 
   const plan = planPurge([...participants.keys()], bindings, declarations.builtIn.name);
-  return {
+  const model: Model = {
     digest,
     catalog,
     bindings,
@@ -87,6 +88,7 @@ export function bindModel(catalog: Catalog, declarations: Declarations, digest: 
     unclaimed: needingDeclaration(catalog).filter((table) => !declared.has(table) && !shared.has(table)),
     faults: [...new Set([...overrideFaults, ...[...faults.values()].flat(), ...plan.faults])],
   };
+  return { ...model, faults: [...model.faults, ...shardingFaults(model)] };
 }
 
 function registered(catalog: Catalog, { builtIn, participants }: Declarations): Map<string, Participant> {

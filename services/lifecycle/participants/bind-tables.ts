@@ -6,6 +6,7 @@ import { pagingKey } from "../catalog/keyset.ts";
 import { findTable, nameParts, noSuchTable } from "../catalog/names.ts";
 import { row, type Sql, valueFor } from "../catalog/table-sql.ts";
 import { type Binding, isPurged, type Owner, type Route } from "./model.ts";
+import { whyUnreadable } from "./sharding-faults.ts";
 import { sampleId } from "./workspace-match.ts";
 import { workspaceRoute } from "./workspace-route.ts";
 
@@ -43,7 +44,7 @@ export function bindTables(
       const route = routeOf(table, declaration, accepted);
       // Where several spellings are one workspace's, the rest of a unique key is not unique without the column.
       const workspace = route.kind === "workspace" && route.comparedAs === route.column ? route.column : undefined;
-      bound.set(table, {
+      const binding: Binding = {
         table,
         participant,
         declaration,
@@ -53,7 +54,8 @@ export function bindTables(
         accepted,
         largeObjects: largeObjectColumns(table, declaration),
         anonymous: anonymousValues(table, declaration),
-      });
+      };
+      bound.set(table, whyUnreadable(binding) ?? binding);
     } catch (error) {
       if (!(error instanceof Mismatch)) throw error;
       bound.set(table, error.message);

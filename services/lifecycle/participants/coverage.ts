@@ -2,6 +2,7 @@ import { migrationsSchema } from "../../../libs/shared/database/migrations.ts";
 import type { TableDeclaration } from "../../../libs/shared/participant.ts";
 import { type Catalog, primaryKey, storesRows, type Table } from "../catalog/catalog.ts";
 import { findTable, nameParts } from "../catalog/names.ts";
+import { isReference } from "../catalog/sharding.ts";
 
 /** The tables that one entry of `sharedTables` matches. */
 export function sharedBy(catalog: Catalog, entry: string): Table[] {
@@ -13,6 +14,7 @@ export function sharedBy(catalog: Catalog, entry: string): Table[] {
 /**
  * The tables that count as shared. One that is named is taken at the config's word. A wildcard also matches tables that
  * are made later, so it leaves out any that has a workspace column, or a key that leads to a workspace's rows.
+ * Citus's reference tables count as if a wildcard matched them.
  */
 export function sharedTables(
   catalog: Catalog,
@@ -36,7 +38,7 @@ export function sharedTables(
     ...catalog.tables.filter((table) => !named.has(table) && hasColumn(table)),
   ]);
   for (const table of owned) for (const { from } of table.incoming) if (!named.has(from.table)) owned.add(from.table);
-  const matched = entries.flatMap((entry) => sharedBy(catalog, entry));
+  const matched = [...entries.flatMap((entry) => sharedBy(catalog, entry)), ...catalog.tables.filter(isReference)];
   return { named, all: new Set(matched.filter((table) => named.has(table) || !owned.has(table))) };
 }
 

@@ -2,7 +2,7 @@ import { sql } from "slonik";
 import type { Column, ForeignKey } from "../catalog/catalog.ts";
 import { allOf, always, anyOf, field, pointsAt, row, source, type Sql } from "../catalog/table-sql.ts";
 import { type Binding, isPurged } from "./model.ts";
-import { holdsId } from "./workspace-match.ts";
+import { equalsId, holdsId, idFamily } from "./workspace-match.ts";
 
 /**
  * The scopes differ only where a route passes an `ownedBy` row, which several workspaces may point at.
@@ -68,7 +68,31 @@ export function belongs(binding: Binding, alias: string, workspaceId: string, re
  * condition to search, which would read, and lock, the whole workspace for each batch.
  */
 export function stillBelongs(binding: Binding, alias: string, workspaceId: string): Sql {
+  // Citus lets nobody change the column that a table is distributed by.
+  if (binding.table.sharding?.kind === "distributed") return inShard(binding, alias, workspaceId);
   return sql.fragment`(${belongs(binding, alias, workspaceId, { lock: true })}) is true`;
+}
+
+/** True if a workspace's rows are all stored in one table, so that they can be locked, and named by their addresses. */
+export function isInOneShard({ table: { sharding }, route }: Binding): boolean {
+  if (sharding === undefined) return true;
+  if (sharding.kind !== "distributed" || !sharding.oneStore) return sharding.oneStore;
+  // Where several spellings are equal, they may be in several shards, or be several workspaces'.
+  return (
+    route.kind === "workspace" && route.column.name === sharding.column && idFamily(route.comparedAs) !== "loose text"
+  );
+}
+
+/**
+ * The condition that sends a statement to the workspace's own shard. It has to go with every address, since each shard
+ * numbers its own rows. This is where a table that has no such shard is stopped, should anything ask for its addresses.
+ */
+export function inShard(binding: Binding, alias: string, workspaceId: string): Sql {
+  const { table, route } = binding;
+  if (!isInOneShard(binding)) throw new Error(`An address does not name one row of ${table.name}`);
+  return table.sharding?.kind === "distributed" && route.kind === "workspace"
+    ? equalsId(route, alias, workspaceId)
+    : always;
 }
 
 /** True if the route passes an `ownedBy` row, so that the scopes of `belongs` can differ. */

@@ -50,19 +50,25 @@ export function holdsId(binding: Routed, route: WorkspaceRoute, alias: string, i
   refuseFaults(unfitFor(binding, id));
   const { column, comparedAs, record, sameFamily } = route;
   const family = idFamily(comparedAs);
+  const matches = equalsId(route, alias, id);
+  if (family === "text" || (family !== "loose text" && sameFamily)) return matches;
+
+  // The column takes `Acme` for `acme`, or `07` for `7`. A value that spells another workspace's id is that one's.
+  const held = fieldAs(alias, column, [comparedAs.typeSchema, comparedAs.type]);
+  const plain = column.type === "numeric" ? sql.fragment`trim_scale(${held})` : held;
+  const spelled = sql.fragment`${plain}::text collate "C"`;
+  return sql.fragment`(${matches} and (${spelled} = ${id} or ${spelled} not in (
+    select id::text collate "C" from ${sql.identifier(record.path)} where id is not null)))`;
+}
+
+/** True where the column is equal to the id, which it may also be in another workspace's spelling. */
+export function equalsId({ column, comparedAs }: WorkspaceRoute, alias: string, id: string): Sql {
   const held = fieldAs(alias, column, [comparedAs.typeSchema, comparedAs.type]);
   const collate =
     comparedAs !== column && !comparedAs.deterministic && comparedAs.collation !== null
       ? sql.fragment` collate ${sql.identifier(comparedAs.collation)}`
       : sql.fragment``;
-  const matches = sql.fragment`${held}${collate} ${equals(comparedAs)} ${idValue(comparedAs, id)}`;
-  if (family === "text" || (family !== "loose text" && sameFamily)) return matches;
-
-  // The column takes `Acme` for `acme`, or `07` for `7`. A value that spells another workspace's id is that one's.
-  const plain = column.type === "numeric" ? sql.fragment`trim_scale(${held})` : held;
-  const spelled = sql.fragment`${plain}::text collate "C"`;
-  return sql.fragment`(${matches} and (${spelled} = ${id} or ${spelled} not in (
-    select id::text collate "C" from ${sql.identifier(record.path)} where id is not null)))`;
+  return sql.fragment`${held}${collate} ${equals(comparedAs)} ${idValue(comparedAs, id)}`;
 }
 
 function idValue(column: Column, id: string): Sql {

@@ -7,7 +7,7 @@ import { undone } from "../../../libs/shared/database/transactions.ts";
 import { failedPrecondition } from "../../../libs/shared/errors.ts";
 import { describeKey, type ForeignKey, primaryKey, type Table } from "../catalog/catalog.ts";
 import { allOf, always, field, list, other, pointsAt, row, type Scan, source, type Sql } from "../catalog/table-sql.ts";
-import { eachWithAny, isWide, piecesOf, whereAny } from "../catalog/tally.ts";
+import { anyIn, eachWithAny, isWide, piecesOf, whereAny } from "../catalog/tally.ts";
 import { looksLikeSecretColumn, looksLikeSecretTable } from "../export/secret-names.ts";
 import { nameRow } from "../export/secrets.ts";
 import { type Binding, clearsLink, isPurged, keepersOf, type Model, ownersOf } from "../participants/model.ts";
@@ -77,10 +77,7 @@ async function sampleKeys(tx: Transaction, model: Model, { table, over, rows }: 
     primary.some((each) => omitted.includes(each.name) || looksLikeSecretColumn(table, each));
   const key = primary.length === 0 || withheld ? ["ctid"] : primary.map(({ name }) => name);
   const fields = key.map((name) => sql.identifier([other, name]));
-  const pieces = eachWithAny(tx, piecesOf(over), (each) => ({
-    over: each,
-    ask: (piece) => sql.fragment`exists (select ${rows(piece)})::int`,
-  }));
+  const pieces = eachWithAny(tx, piecesOf(over), (each) => anyIn(each, rows));
   const samples: string[] = [];
   for await (const piece of pieces) {
     const found = await tx.anyFirst(typed<{ key: string[] }>`

@@ -1,5 +1,5 @@
-// Some refusals show only when a batch runs: a trigger's, a constraint's, or that of a loop which is too long. A trial runs
-// those stages, and the ones that must come before them, in a transaction that is rolled back.
+// Some refusals show only when a batch runs: a trigger's, a constraint's, Citus's, or that of a loop which is too long. A
+// trial runs those stages, and the ones that must come before them, in a transaction that is rolled back.
 
 import { sql } from "slonik";
 import type { Transaction } from "../../../libs/shared/database/database.ts";
@@ -107,6 +107,7 @@ function stagesToTry(model: Model, risky: ReadonlySet<Table>): { stages: Stage[]
   const all = model.participants.flatMap(({ stages }) => stages);
   const isRisky = (stage: Stage): boolean =>
     stage.kind !== "rows" ||
+    stage.binding.table.sharding !== undefined ||
     firedBy(model, stage).length > 0 ||
     withOwned(model.bindings, stage.binding).some(({ table, accepted }) => risky.has(table) || accepted.length > 0);
 

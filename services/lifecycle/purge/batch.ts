@@ -6,7 +6,7 @@ import type { Table } from "../catalog/catalog.ts";
 import { afterKey } from "../catalog/keyset.ts";
 import { allOf, always, field, list, row, type Scan, source, type Sql } from "../catalog/table-sql.ts";
 import type { Binding, Model } from "../participants/model.ts";
-import { belongs, stillBelongs } from "../participants/ownership.ts";
+import { belongs, inShard, stillBelongs } from "../participants/ownership.ts";
 
 /** One purge call's transaction. */
 export interface Purging {
@@ -31,6 +31,8 @@ export function noteWritten({ written }: Purging, table: Table, rows: number): v
 
 /** Rows of one table, by physical address. An address holds for as long as the row is locked. */
 export interface Batch {
+  /** Whose they are. On Citus that says which shard the addresses are of. */
+  workspaceId: string;
   count: number;
   /** Array literals of each row's `tableoid` and `ctid`. */
   relations: string;
@@ -51,9 +53,12 @@ export interface Found {
   last: Position | null;
 }
 
-export const batchColumns = sql.fragment`
-  count(*)::int as count, coalesce(array_agg(relation), '{}')::text as relations,
-  coalesce(array_agg(address), '{}')::text as addresses`;
+/** The columns of a `Batch`, over rows that have a `relation` and an `address`. */
+export function batchColumns(workspaceId: string): Sql {
+  return sql.fragment`
+    ${workspaceId}::text as "workspaceId", count(*)::int as count, coalesce(array_agg(relation), '{}')::text as relations,
+    coalesce(array_agg(address), '{}')::text as addresses`;
+}
 
 export function addressOf(alias: string): Sql {
   return sql.fragment`${field(alias, "tableoid")} as relation, ${field(alias, "ctid")} as address`;
@@ -63,19 +68,25 @@ export function rowsIn({ relations, addresses }: Batch): Sql {
   return sql.fragment`select * from unnest(${relations}::oid[], ${addresses}::tid[]) as tenure_batch (relation, address)`;
 }
 
-export function inBatch(table: Table, alias: string, batch: Batch): Sql {
-  return atAddresses(table, alias, sql.fragment`${batch.addresses}::tid[]`, rowsIn(batch));
+export function inBatch(binding: Binding, alias: string, batch: Batch): Sql {
+  return atAddresses(binding, alias, batch.workspaceId, sql.fragment`${batch.addresses}::tid[]`, rowsIn(batch));
 }
 
 /** True for the rows that the query `rows` lists. */
-export function among(table: Table, alias: string, rows: Sql): Sql {
-  return atAddresses(table, alias, sql.fragment`array(select address from (${rows}) tenure_among)`, rows);
+export function among(binding: Binding, alias: string, workspaceId: string, rows: Sql): Sql {
+  return atAddresses(
+    binding,
+    alias,
+    workspaceId,
+    sql.fragment`array(select address from (${rows}) tenure_among)`,
+    rows,
+  );
 }
 
-// Each partition numbers its own rows, so there a ctid alone would also name other workspaces' rows.
-function atAddresses(table: Table, alias: string, addresses: Sql, rows: Sql): Sql {
-  const byAddress = sql.fragment`${field(alias, "ctid")} = any (${addresses})`;
-  if (table.kind === "table") return byAddress;
+// Each partition and each shard numbers its own rows, so there a ctid alone would also name other workspaces' rows.
+function atAddresses(binding: Binding, alias: string, workspaceId: string, addresses: Sql, rows: Sql): Sql {
+  const byAddress = sql.fragment`(${inShard(binding, alias, workspaceId)} and ${field(alias, "ctid")} = any (${addresses}))`;
+  if (binding.table.kind === "table") return byAddress;
   return allOf([byAddress, sql.fragment`(${field(alias, "tableoid")}, ${field(alias, "ctid")}) in (${rows})`]);
 }
 
@@ -89,7 +100,7 @@ export function nextRows(
   { after, limit }: Span,
   filter: Sql = always,
 ): { search: Sql; chosen: Sql; progress: Sql } {
-  const { table, key } = binding;
+  const { key } = binding;
   const values = key.length > 0 ? key.map((column) => field(row, column)) : [field(row, "ctid")];
   const names = values.map((_, index) => sql.identifier([`key_${index}`]));
   const onward =
@@ -104,7 +115,7 @@ export function nextRows(
         select ${addressOf(row)}, ${list(values)} from ${source(binding, row)}
         where ${belongs(binding, row, workspaceId)} and ${onward} and ${filter} ${order} limit ${limit})`,
     chosen: allOf([
-      among(table, row, sql.fragment`select relation, address from tenure_next`),
+      among(binding, row, workspaceId, sql.fragment`select relation, address from tenure_next`),
       stillBelongs(binding, row, workspaceId),
     ]),
     progress: sql.fragment`
@@ -123,11 +134,14 @@ export function lockNext(
 ): Promise<Batch & Found> {
   const { search, chosen, progress } = nextRows(binding, workspace.id, span, filter);
   return tx.one(typed<Batch & Found>`
-    with ${search} select ${batchColumns}, ${progress} from (${locking(binding, chosen)}) tenure_locked`);
+    with ${search} select ${batchColumns(workspace.id)}, ${progress} from (${locking(binding, chosen)}) tenure_locked`);
 }
 
-export function lockWhere({ tx }: Purging, table: Table, condition: Sql): Promise<Batch> {
-  return tx.one(typed<Batch>`select ${batchColumns} from (${locking(table, condition)}) tenure_locked`);
+export function lockWhere({ tx, workspace }: Purging, binding: Binding, condition: Sql): Promise<Batch> {
+  const ours = allOf([inShard(binding, row, workspace.id), condition]);
+  return tx.one(
+    typed<Batch>`select ${batchColumns(workspace.id)} from (${locking(binding.table, ours)}) tenure_locked`,
+  );
 }
 
 function locking(table: Table | Scan, condition: Sql): Sql {

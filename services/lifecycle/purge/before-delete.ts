@@ -35,7 +35,7 @@ export async function holdForHook(purging: Purging, binding: Binding, batch: Bat
   const { table, declaration } = binding;
   if (declaration.beforeDelete === undefined) return;
   if (purging.trial) return;
-  const rowsOfBatch = sql.fragment`from ${source(binding, row)} where ${inBatch(table, row, batch)}`;
+  const rowsOfBatch = sql.fragment`from ${source(binding, row)} where ${inBatch(binding, row, batch)}`;
   const largest = await tx.oneFirst(
     typed<{ bytes: number }>`select max(${hookBytes(binding, row)})::float8 as bytes ${rowsOfBatch}`,
   );
@@ -47,12 +47,15 @@ export async function holdForHook(purging: Purging, binding: Binding, batch: Bat
   await tx.query(sql.unsafe`
     declare ${cursor} no scroll cursor for
     select ${recordText(table.columns, row)} as line ${rowsOfBatch}`);
+  const fetch = (): Promise<readonly string[]> => tx.anyFirst(typed<{ line: string }>`fetch ${count} from ${cursor}`);
+  // Citus asks a shard for a cursor's rows only at the first FETCH, and after the delete it would find none.
+  const first = await fetch();
 
   purging.hooks.push(async () => {
     await tx.query(sql.unsafe`set local idle_in_transaction_session_timeout = '10min'`);
     for (let given = 0; given < batch.count; given += atOnce) {
       signal.throwIfAborted();
-      const lines = await tx.anyFirst(typed<{ line: string }>`fetch ${count} from ${cursor}`);
+      const lines = given === 0 ? first : await fetch();
       const rows = lines.map((line) => JSON.parse(line) as Record<string, unknown>);
       try {
         await outsideTransaction(() => declaration.beforeDelete?.(rows, { workspace, signal }));

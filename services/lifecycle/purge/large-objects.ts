@@ -19,7 +19,7 @@ export async function largeObjectsIn(
   return tx.anyFirst(typed<{ object: number }>`
     select distinct object
     from ${source(binding, row)}, unnest(array[${list(binding.largeObjects.map((column) => sql.fragment`${field(row, column)}::oid`))}]) object
-    where ${inBatch(binding.table, row, batch)} and object is not null`);
+    where ${inBatch(binding, row, batch)} and object is not null`);
 }
 
 /** Every column that may name a large object: those declared to, and the oid columns of tables that nobody declares. */

@@ -26,15 +26,10 @@ export async function unlinkNext(
   const dependents = dependentsOf(purging.model.bindings, [binding.table]);
   const counts = dependents.map((each) => countOf(each, belongs(each, row, purging.workspace.id)));
   const before = await tally(purging.tx, counts);
-  const results = await purging.tx.anyFirst(typed<{ cleared: boolean }>`
-    update ${source(binding, row)}
-    set ${list(columns.map(({ name }) => sql.fragment`${sql.identifier([name])} = null`))}
-    where ${inBatch(binding.table, row, batch)}
-    returning not ${linked} and ${belongs(binding, row, purging.workspace.id)} as cleared`);
-  noteWritten(purging, binding.table, results.length);
+  const cleared = await overwrite(purging, binding, batch, new Map(columns.map((column) => [column, null])), linked);
   const after = await tally(purging.tx, counts);
   const lost = dependents.find((_, at) => (after[at] as number) < (before[at] as number));
-  if (!lost && results.filter(Boolean).length === batch.count) return { ...batch, unlinked: batch.count };
+  if (!lost && cleared) return { ...batch, unlinked: batch.count };
   const why = lost
     ? `with the link set to null, the where of ${lost.table.name} no longer finds its rows; find them without it`
     : "set to null, the link came back or the row left its workspace; check the table's triggers and its where";
@@ -69,15 +64,35 @@ export async function anonymizeBatch(
   binding: Binding,
   batch: Batch & Found,
 ): Promise<Found & { anonymized: number }> {
-  const settings = [...binding.anonymous].map(
-    ([{ name }, value]) => sql.fragment`${sql.identifier([name])} = ${value ?? sql.fragment`null`}`,
-  );
-  const results = await purging.tx.anyFirst(typed<{ settled: boolean }>`
-    update ${source(binding, row)} set ${list(settings)} where ${inBatch(binding.table, row, batch)}
-    returning not ${needsAnonymizing(binding)} and ${belongs(binding, row, purging.workspace.id)} as settled`);
-  noteWritten(purging, binding.table, results.length);
-  if (results.filter(Boolean).length === batch.count) return { ...batch, anonymized: batch.count };
+  const settled = await overwrite(purging, binding, batch, binding.anonymous, needsAnonymizing(binding));
+  if (settled) return { ...batch, anonymized: batch.count };
   throw unsettled(binding);
+}
+
+/**
+ * Sets columns of a locked batch. True if every row is then still the workspace's, and no longer `pending`. Citus allows
+ * only immutable functions of a row in RETURNING and directly in SET, hence the common table and the subqueries.
+ */
+async function overwrite(
+  purging: Purging,
+  binding: Binding,
+  batch: Batch,
+  values: Binding["anonymous"],
+  pending: Sql,
+): Promise<boolean> {
+  const settings = [...values].map(([{ name }, value]) => {
+    const given = value && binding.table.sharding ? sql.fragment`(select ${value})` : value;
+    return sql.fragment`${sql.identifier([name])} = ${given ?? sql.fragment`null`}`;
+  });
+  const changed = sql.identifier([row]);
+  const { written, settled } = await purging.tx.one(typed<{ written: number; settled: number }>`
+    with tenure_changed as (
+      update ${source(binding, row)} set ${list(settings)} where ${inBatch(binding, row, batch)} returning ${changed}.*)
+    select count(*)::int as written,
+           count(*) filter (where not ${pending} and ${belongs(binding, row, purging.workspace.id)})::int as settled
+    from tenure_changed ${changed}`);
+  noteWritten(purging, binding.table, written);
+  return settled === batch.count;
 }
 
 export function unsettled({ table }: Binding): TenureError {

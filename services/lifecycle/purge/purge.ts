@@ -62,8 +62,9 @@ export async function purge(context: StepContext, request: PurgeRequest): Promis
       await context.reading((tx) => requireNothingLeft(context, tx, request));
       return { table: "", deletedRows: 0, unlinkedRows: 0, anonymizedRows: 0, cursor: "", done: true };
     } catch (error) {
-      // The cursor's model may name a table or column that has since been dropped.
-      if (cursor !== "" && !(error instanceof TenureError) && /^42(703|P01)$/.test(sqlStateOf(error) ?? "")) continue;
+      // The cursor's model may name a table or column that has since been dropped, or that Citus has since distributed.
+      if (cursor !== "" && !(error instanceof TenureError) && /^(42703|42P01|0A000)$/.test(sqlStateOf(error) ?? ""))
+        continue;
       if (!(error instanceof StartOver)) throw error;
       if (attempt < attempts) continue;
       throw new TenureError("aborted", "still_changing", `Nothing was deleted, because ${error.message}; call again`);
@@ -97,13 +98,14 @@ async function purgeOnce(
   if (step === undefined) return undefined;
   const { stage, bookmark, deleted = 0, unlinked = 0, anonymized = 0 } = step;
 
-  // The delete's lock now keeps out new keys and triggers, so this finds any that came after the model was read.
+  // The delete's lock now keeps out new keys and triggers, so this finds any that came after the model was read. It
+  // also keeps Citus from moving the shard, which a row lock does not, and which would give the rows other addresses.
   const touched = withOwned(model.bindings, stage.binding).flatMap((each) => [
     ...tablesOnRoute(each),
     ...each.table.incoming.filter(({ action }) => action !== null).map(({ from }) => from.table),
   ]);
   const { table, partition } = stage.binding;
-  const relied = [...new Set(touched)].map((each) => (each === table ? (partition ?? table) : each));
+  const relied = [...new Set(touched)].map((each) => (each === table && !table.sharding ? (partition ?? table) : each));
   if (!(await areUnchanged(tx, relied))) throw new StartOver("the schema keeps changing");
   // FOR SHARE does not reach a table that a view reads in a subquery or a function.
   if (model.catalog.record?.kind === "view") requireDeleting(await readWorkspace(context, tx, workspace.id));

@@ -2,7 +2,7 @@ import { sql } from "slonik";
 import { TenureError } from "../../../libs/shared/errors.ts";
 import { describeKey, type ForeignKey } from "../catalog/catalog.ts";
 import { allOf, always, other, pointsAt, row, type Scan, source, type Sql } from "../catalog/table-sql.ts";
-import { anyRow, type Question, tally, whereAny } from "../catalog/tally.ts";
+import { anyIn, anyRow, type Question, tally, whereAny } from "../catalog/tally.ts";
 import { type Binding, dependentsOf, isPurged, type Model, withOwned } from "../participants/model.ts";
 import { explainNamesAnother, namesAnother, workspaceKeys } from "../participants/other-workspaces.ts";
 import { belongs } from "../participants/ownership.ts";
@@ -29,10 +29,7 @@ export async function requireNoReferrers(purging: Purging, binding: Binding, bat
   }
 
   function anyReferrer(key: ForeignKey, condition: Sql): Question {
-    return {
-      over: { table: key.from.table },
-      ask: (piece) => sql.fragment`exists (select ${referrersOf(binding, batch, key, piece, condition)})::int`,
-    };
+    return anyIn({ table: key.from.table }, (piece) => referrersOf(binding, batch, key, piece, condition));
   }
 
   const keys = binding.table.incoming.filter(
@@ -51,12 +48,12 @@ export async function requireNoReferrers(purging: Purging, binding: Binding, bat
 
 /** The FROM and WHERE that find the rows of `piece` which point at the batch from outside it, and meet `condition`. */
 export function referrersOf(binding: Binding, batch: Batch, key: ForeignKey, piece: Scan, condition: Sql): Sql {
-  const outside = key.from.table === binding.table ? [sql.fragment`not ${inBatch(binding.table, other, batch)}`] : [];
+  const outside = key.from.table === binding.table ? [sql.fragment`not ${inBatch(binding, other, batch)}`] : [];
   return sql.fragment`
     from ${source(binding, row)}, lateral (
       select from ${source(piece, other)}
       where ${allOf([pointsAt(key, other, row), ...outside, condition])}) tenure_referrer
-    where ${inBatch(binding.table, row, batch)}`;
+    where ${inBatch(binding, row, batch)}`;
 }
 
 function stillReferenced({ model }: Purging, binding: Binding, key: ForeignKey): TenureError {
@@ -95,7 +92,7 @@ export async function requireNoOtherWorkspace(
   batch: Batch,
 ): Promise<void> {
   if (workspaceKeys(model, binding).length === 0) return;
-  const naming = allOf([inBatch(binding.table, row, batch), namesAnother(model, binding, row, workspace.id)]);
+  const naming = allOf([inBatch(binding, row, batch), namesAnother(model, binding, row, workspace.id)]);
   const [found] = await tally(tx, [anyRow(binding, naming)]);
   if (!found) return;
   const message = explainNamesAnother(model, binding, `a row of ${binding.table.name}`);

@@ -37,7 +37,7 @@ async function removeLocked(purging: Purging, binding: Binding, batch: Batch, co
   await noteSetNulls(purging, binding, batch);
 
   const { rowCount } = await purging.tx.query(
-    sql.unsafe`delete from ${source(binding, row)} where ${inBatch(table, row, batch)} and ${condition}`,
+    sql.unsafe`delete from ${source(binding, row)} where ${inBatch(binding, row, batch)} and ${condition}`,
   );
   if (rowCount !== batch.count) {
     if (table.deleteTriggers.length === 0) throw new StartOver(`rows of ${table.name} keep changing hands`);
@@ -71,7 +71,7 @@ async function targetsOf({ tx }: Purging, owner: Binding, key: ForeignKey, batch
   const target = key.to.columns[0] as Column;
   const pointing = sql.fragment`
     from ${source(owner, other)} join ${source(key.to.table, row)} on ${pointsAt(key, other, row)}
-    where ${inBatch(key.from.table, other, batch)}`;
+    where ${inBatch(owner, other, batch)}`;
   const { values, relations } = await tx.one(typed<{ values: string; relations: string }>`
     select coalesce(array_agg(distinct ${field(row, target)})::text, '{}') as values,
            coalesce(array_agg(distinct ${field(row, "tableoid")})::text, '{}') as relations ${pointing}`);
@@ -83,9 +83,9 @@ async function targetsOf({ tx }: Purging, owner: Binding, key: ForeignKey, batch
 
 // Lock, then look: of two purges that share a row, the second to lock it sees that the first one's referrer is gone.
 async function lockOrphans(purging: Purging, owned: Binding, pointedAt: Sql): Promise<Batch> {
-  const locked = await lockWhere(purging, owned.table, pointedAt);
+  const locked = await lockWhere(purging, owned, pointedAt);
   const unowned = [...ownersOf(owned).map(({ key }) => key), ...keepersOf(owned)].map(
     (key) => sql.fragment`not exists (select from ${source(key.from.table, other)} where ${pointsAt(key, other, row)})`,
   );
-  return lockWhere(purging, owned.table, allOf([inBatch(owned.table, row, locked), ...unowned]));
+  return lockWhere(purging, owned, allOf([inBatch(owned, row, locked), ...unowned]));
 }

@@ -4,7 +4,7 @@ import { TenureError } from "../../../libs/shared/errors.ts";
 import { describeKey, selfKeys } from "../catalog/catalog.ts";
 import { allOf, anyOf, field, other, pointsAt, row, source, type Sql, unionAll } from "../catalog/table-sql.ts";
 import type { Binding } from "../participants/model.ts";
-import { belongs, stillBelongs } from "../participants/ownership.ts";
+import { belongs, inShard, stillBelongs } from "../participants/ownership.ts";
 import {
   addressOf,
   among,
@@ -45,29 +45,32 @@ export async function lockLoops(purging: Purging, binding: Binding, limit: numbe
 /** Of `start` and what it points at, up to `limit` rows, those that no row left behind points at, even by way of others. */
 async function lockClosed(purging: Purging, binding: Binding, start: Batch, limit: number): Promise<Batch> {
   const { table } = binding;
-  const ours = stillBelongs(binding, row, purging.workspace.id);
+  const { id } = purging.workspace;
+  const ours = stillBelongs(binding, row, id);
   const { tx } = purging;
   const reached = await tx.one(typed<Batch>`
-    ${climbing(binding, rowsIn(start), ours)}
-    select ${batchColumns} from (select * from tenure_climb limit ${limit}) tenure_reached`);
-  const batch = await lockWhere(purging, table, allOf([inBatch(table, row, reached), ours]));
+    ${climbing(binding, id, rowsIn(start), ours)}
+    select ${batchColumns(id)} from (select * from tenure_climb limit ${limit}) tenure_reached`);
+  const batch = await lockWhere(purging, binding, allOf([inBatch(binding, row, reached), ours]));
 
-  const inside = inBatch(table, row, batch);
+  const inside = inBatch(binding, row, batch);
   const heldDirectly = sql.fragment`
     select ${addressOf(row)} from ${source(table, row)}
-    where ${inside} and ${anyOf(referrers(purging, binding, sql.fragment`not ${inBatch(table, other, batch)}`))}`;
+    where ${inside} and ${anyOf(referrers(purging, binding, sql.fragment`not ${inBatch(binding, other, batch)}`))}`;
   const free = sql.fragment`
-    ${climbing(binding, heldDirectly, sql.fragment`(${inside}) is true`)} ${rowsIn(batch)} except select * from tenure_climb`;
-  return lockWhere(purging, table, among(table, row, free));
+    ${climbing(binding, id, heldDirectly, sql.fragment`(${inside}) is true`)} ${rowsIn(batch)} except select * from tenure_climb`;
+  return lockWhere(purging, binding, among(binding, row, id, free));
 }
 
 /** The common table `tenure_climb`: the rows of `start`, then those they point at that meet `condition`, and so on. */
-function climbing(binding: Binding, start: Sql, condition: Sql): Sql {
+function climbing(binding: Binding, workspaceId: string, start: Sql, condition: Sql): Sql {
   const parents = selfKeys(binding.table).map(
     (key) => sql.fragment`
       select tenure_step.* from ${source(binding.table, other)}, lateral (
-        select ${addressOf(row)} from ${source(binding.table, row)} where ${pointsAt(key, other, row)} and ${condition}) tenure_step
-      where ${field(other, "ctid")} = tenure_climb.address and ${field(other, "tableoid")} = tenure_climb.relation`,
+        select ${addressOf(row)} from ${source(binding.table, row)}
+        where ${inShard(binding, row, workspaceId)} and ${pointsAt(key, other, row)} and ${condition}) tenure_step
+      where ${inShard(binding, other, workspaceId)}
+        and ${field(other, "ctid")} = tenure_climb.address and ${field(other, "tableoid")} = tenure_climb.relation`,
   );
   // OFFSET keeps each step a look-up by address, where a join might read the table once for every step.
   return sql.fragment`
@@ -76,9 +79,11 @@ function climbing(binding: Binding, start: Sql, condition: Sql): Sql {
 }
 
 function referrers({ workspace }: Purging, binding: Binding, condition: Sql): Sql[] {
+  // In a shard, a key cannot lead out of the workspace, and a recursive query could not read the record to ask.
+  const ours = (binding.table.sharding?.kind === "distributed" ? inShard : belongs)(binding, other, workspace.id);
   return selfKeys(binding.table).map(
     (key) => sql.fragment`exists (
       select from ${source(binding.table, other)}
-      where ${pointsAt(key, other, row)} and ${condition} and ${belongs(binding, other, workspace.id)})`,
+      where ${pointsAt(key, other, row)} and ${condition} and ${ours})`,
   );
 }

@@ -33,9 +33,14 @@ export interface Target {
   participant: string;
 }
 
-/** Makes a policy raise an error rather than hide rows, and a value's text the same on every server. */
+/**
+ * Makes a policy raise an error rather than hide rows, and a value's text the same on every server. Citus is to pass that
+ * on to its workers, and to use one transaction on each. Without Citus, its settings mean nothing.
+ */
 export async function pinSettings(tx: Transaction): Promise<void> {
   await tx.query(sql.unsafe`
+    set local citus.multi_shard_modify_mode = 'sequential'; set local citus.select_opens_transaction_block = on;
+    set local citus.explain_distributed_queries = on; set local citus.propagate_set_commands = 'local';
     set local row_security = off; set local timezone = 'UTC'; set local datestyle = 'ISO, YMD';
     set local intervalstyle = 'iso_8601'; set local extra_float_digits = 1; set local bytea_output = 'hex';
     set local lc_monetary = 'C'; set local array_nulls = on; set local jit = off`);
