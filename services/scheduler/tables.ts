@@ -1,4 +1,6 @@
+import type { Queries } from "../../libs/shared/database/database.ts";
 import type { MigrationSet } from "../../libs/shared/database/migrations.ts";
+import { typed } from "../../libs/shared/database/statements.ts";
 import type { Participant } from "../../libs/shared/participant.ts";
 import { isKeptChange, isKeptRun } from "./schedules/deleted.ts";
 
@@ -10,6 +12,12 @@ export const schedulerMigrations: MigrationSet = {
 
 /** Its tables that have no workspace's rows. */
 export const schedulerSharedTables = ["tenure.kinds"];
+
+/** A run can commit for as long as it is leased, also after its workspace was suspended. */
+export function countRunning(db: Queries, workspaceId: string): Promise<number> {
+  return db.oneFirst(typed<{ count: number }>`
+    select count(*)::int from tenure.open_runs where workspace_id = ${workspaceId} and phase = 'leased'`);
+}
 
 /** Open runs go first: without its row, a handler that is still running cannot commit. */
 export const schedulerParticipant: Participant = {

@@ -1,10 +1,13 @@
 // Citus keeps a table's rows in shards, which are tables on other servers. The table in the catalog is then an empty shell.
 
+import { setTimeout as delay } from "node:timers/promises";
 import { sql } from "slonik";
 import type { Queries } from "../../../libs/shared/database/database.ts";
 import { typed } from "../../../libs/shared/database/statements.ts";
-import { failedPrecondition } from "../../../libs/shared/errors.ts";
+import { failedPrecondition, TenureError } from "../../../libs/shared/errors.ts";
 import type { Catalog, Sharding, Table } from "./catalog.ts";
+
+const longestWaitMs = 1000;
 
 /** True in a database that has Citus. Its own catalog cannot be named in any other. */
 export const hasCitus = sql.fragment`exists (select from pg_extension where extname = 'citus')`;
@@ -29,6 +32,34 @@ export async function readShardings(db: Queries, oids?: readonly number[]): Prom
   const message =
     "This is a Citus worker, which does not see the tables on the coordinator; point TENURE_DATABASE_URL at the coordinator";
   throw failedPrecondition("not_coordinator", message);
+}
+
+/**
+ * Citus commits on the coordinator first, and on the workers a moment later or, after a crash, when it next recovers. This
+ * waits for the transactions that are between the two, whose rows no read would see yet.
+ */
+export async function awaitCommits(db: Queries): Promise<void> {
+  async function prepared(): Promise<Set<string>> {
+    const answers = await db.any(typed<{ node: string; success: boolean; result: string }>`
+      select nodename || ':' || nodeport as node, success, result
+      from run_command_on_workers(${"select coalesce(json_agg(gid), '[]') from pg_prepared_xacts where database = current_database()"})`);
+    const silent = answers.find(({ success }) => !success);
+    if (silent === undefined) return new Set(answers.flatMap(({ result }) => JSON.parse(result) as string[]));
+    throw new TenureError(
+      "unavailable",
+      "worker_unavailable",
+      `The Citus worker ${silent.node} does not answer; call again`,
+    );
+  }
+
+  for (let pending = await prepared(), waitMs = 10; pending.size > 0; waitMs *= 2) {
+    if (waitMs > longestWaitMs) {
+      const message = `A Citus worker has yet to finish the prepared transaction ${[...pending][0]}; call again once Citus has recovered it, which recover_prepared_transactions() does at once`;
+      throw new TenureError("aborted", "commit_pending", message);
+    }
+    await delay(waitMs);
+    pending = pending.intersection(await prepared());
+  }
 }
 
 export function isReference({ sharding }: Table): boolean {

@@ -15,13 +15,14 @@ import { type Destination, keySegment, type Staging } from "../staging/staging.t
 import { describeParticipant } from "../steps/describe.ts";
 import type { WorkspaceState } from "../steps/inventory.ts";
 import { batchSize, readCursor, readWorkspace, type StepContext, type Target, writeCursor } from "../steps/step.ts";
+import { readAtRest } from "./at-rest.ts";
 import { Cutoff } from "./cutoff.ts";
 import { PartWriter } from "./part-writer.ts";
 import type { TableBookmark } from "./read-chunk.ts";
 import { readDataset } from "./read-dataset.ts";
 import { endOfRange, readTable, startOf } from "./read-table.ts";
 import { undecidedNames } from "./secret-names.ts";
-import { inSnapshot, requireSameStorage } from "./snapshot.ts";
+import { requireSameStorage } from "./snapshot.ts";
 
 export interface ExportRequest extends Target, Destination {
   dataset: string;
@@ -74,7 +75,7 @@ export async function exportPart(
   if (split && snapshot === "") throw invalidArgument("split", "needs a snapshot");
   const folder = staging.open(request);
 
-  const { body, records, path, ...result } = await inSnapshot(context, snapshot, async (tx, model) => {
+  const { body, records, path, ...result } = await readAtRest(context, request, async (tx, model) => {
     const participant =
       request.participant === recordParticipant ? model.record : requireParticipant(model, request.participant);
     const workspace = await readWorkspace(context, tx, request.workspaceId);
@@ -111,7 +112,7 @@ export async function exportPart(
         cutoff: new Cutoff(model, workspace.id, createdBefore),
         limit,
         maxRowBytes,
-        frozen: snapshot !== "",
+        frozen: snapshot !== "" && binding.table.sharding === undefined,
       };
       let start = (state.bookmark as TableBookmark | undefined) ?? startOf(binding);
       const upTo = split && state.open ? await endOfRange(tx, binding, page, start) : undefined;
@@ -120,7 +121,7 @@ export async function exportPart(
         start = { ...start, upTo };
       }
       next = await readTable(tx, binding, page, start, part);
-      if (page.frozen) await requireSameStorage(tx, tablesOnRoute(binding));
+      if (snapshot !== "") await requireSameStorage(tx, tablesOnRoute(binding));
     } else {
       const page = { workspace, createdBefore, limit, cursor: state.bookmark as string | undefined };
       next = await readDataset(tx, dataset, custom as Dataset, page, part, maxRowBytes);

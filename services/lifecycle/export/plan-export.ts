@@ -18,10 +18,11 @@ import {
 } from "../preflight/obstacles.ts";
 import type { WorkspaceState } from "../steps/inventory.ts";
 import { readWorkspace, type StepContext } from "../steps/step.ts";
+import { readAtRest, requireAtRest } from "./at-rest.ts";
 import { Cutoff } from "./cutoff.ts";
 import { exportedColumns } from "./read-chunk.ts";
 import { plainName, undecidedNames } from "./secret-names.ts";
-import { inSnapshot, requireSameStorage } from "./snapshot.ts";
+import { requireSameStorage } from "./snapshot.ts";
 
 export interface ExportColumn {
   name: string;
@@ -71,11 +72,12 @@ export interface PlanRequest {
 
 /** Says what an export will hold and leave out, or refuses if it could be incomplete, or leak a secret by its name. */
 export function planExport(context: StepContext, request: PlanRequest): Promise<ExportPlan> {
-  return inSnapshot(context, request.snapshot ?? "", async (tx, model) => {
+  return readAtRest(context, request, async (tx, model) => {
     const workspace = await readWorkspace(context, tx, request.workspaceId);
     if (model.participants.length === 0) throw noParticipants();
     const participants = [model.record, ...model.participants.toReversed()];
     refuseFaults([...new Set(participants.flatMap(({ faults }) => faults))]);
+    if (request.snapshot) await requireAtRest(context, tx, model, workspace);
     const all = participants.flatMap(({ bindings }) => bindings.toReversed());
     const exported = all.filter(isExported);
     const cutoff = new Cutoff(model, workspace.id, request.createdBefore);

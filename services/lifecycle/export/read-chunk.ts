@@ -4,7 +4,7 @@ import { sql } from "slonik";
 import type { Transaction } from "../../../libs/shared/database/database.ts";
 import { typed } from "../../../libs/shared/database/statements.ts";
 import { TenureError } from "../../../libs/shared/errors.ts";
-import { type Column, storesRows } from "../catalog/catalog.ts";
+import type { Column } from "../catalog/catalog.ts";
 import { afterKey, upToKey } from "../catalog/keyset.ts";
 import { always, anyOf, field, list, row, source, type Sql } from "../catalog/table-sql.ts";
 import { type Binding, hasSteadyKey } from "../participants/model.ts";
@@ -102,7 +102,7 @@ export function readChunk(
   const sum = mayMove(binding, page)
     ? sql.fragment`sum(hashtextextended(line collate "C", 0)) filter (where kept)`
     : sql.fragment`0`;
-  const addresses = storesRows(binding.table) ? sql.fragment`tableoid, ctid, ` : sql.fragment``;
+  const addresses = keyed ? sql.fragment`` : sql.fragment`tableoid, ctid, `;
   const inRange = bookmark.upTo ? upToKey(binding.key, row, bookmark.upTo) : always;
   return tx.one(typed<Chunk>`
     select case when ${bound.sent} then coalesce(string_agg(line, e'\n') filter (where kept and fits) || e'\n', '') end as text,

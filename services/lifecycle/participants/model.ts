@@ -1,3 +1,4 @@
+import type { Queries } from "../../../libs/shared/database/database.ts";
 import { TenureError } from "../../../libs/shared/errors.ts";
 import type { ExportOverride, Participant, TableDeclaration } from "../../../libs/shared/participant.ts";
 import type { Catalog, Column, ForeignKey, Table } from "../catalog/catalog.ts";
@@ -9,7 +10,13 @@ export interface Declarations {
   record: string;
   participants: Readonly<Record<string, Participant>>;
   /** Registered where its tables exist, and purged first. */
-  builtIn: { name: string; participant: Participant; sharedTables: readonly string[] };
+  builtIn: {
+    name: string;
+    participant: Participant;
+    sharedTables: readonly string[];
+    /** How many of the workspace's runs may still commit. */
+    countRunning: (db: Queries, workspaceId: string) => Promise<number>;
+  };
   sharedTables: readonly string[];
   exportOverrides: Readonly<Record<string, ExportOverride>>;
 }

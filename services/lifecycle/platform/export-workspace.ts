@@ -171,7 +171,7 @@ async function readDatasets(
     const parts = ranges.flat();
     const records = recordsIn(parts);
     if (dataset.columns.length === 0 || records === counted) return { ...dataset, records, parts };
-    const message = `${dataset.name} gave ${records} records from a snapshot in which it has ${counted}; its where must select the same rows each time`;
+    const message = `${dataset.name} gave ${records} records from a snapshot in which it has ${counted}; its where must select the same rows each time, and on Citus nothing may write them meanwhile`;
     throw failedPrecondition("dataset_changed", message);
   });
 }

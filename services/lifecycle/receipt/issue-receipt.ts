@@ -6,6 +6,7 @@ import type { Transaction } from "../../../libs/shared/database/database.ts";
 import { typed } from "../../../libs/shared/database/statements.ts";
 import { failedPrecondition, invalidArgument } from "../../../libs/shared/errors.ts";
 import type { Table } from "../catalog/catalog.ts";
+import { awaitCommits, isSharded } from "../catalog/sharding.ts";
 import { staleViews } from "../check/advice.ts";
 import { unclaimedMessage } from "../participants/coverage.ts";
 import { type Model, refuseFaults } from "../participants/model.ts";
@@ -77,6 +78,7 @@ export function issueReceipt(
     const unclaimed = unclaimedMessage(model.unclaimed.map(({ name }) => name));
     if (unclaimed !== undefined) throw failedPrecondition("unclaimed_tables", unclaimed);
 
+    if (isSharded(model.catalog)) await awaitCommits(tx);
     const inventories = await countAll(tx, model, workspace);
     const retained = inventories.flatMap((each) => each.retained);
     const left =
