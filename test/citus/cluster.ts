@@ -27,14 +27,13 @@ export async function createCitusDatabase(url: string): Promise<CitusDatabase> {
 
   async function drop(): Promise<void> {
     for (const server of servers) await queryOnce(server, `drop database if exists ${name} with (force)`);
-    // Citus makes and drops a role on every node.
-    await queryOnce(url, `drop role if exists ${name}`);
+    for (const server of servers)
+      await queryOnce(server, `set citus.enable_ddl_propagation = off; drop role if exists ${name}`);
   }
 
   try {
-    await queryOnce(url, `create role ${name} login password '${name}'`);
     for (const server of servers) {
-      await queryOnce(server, `create database ${name} owner ${name}`);
+      await queryOnce(server, `create database ${name}`);
       await queryOnce(new URL(name, server).href, "create extension citus");
     }
     for (const { host, port, isWorker } of nodes.toSorted((a, b) => Number(a.isWorker) - Number(b.isWorker))) {
@@ -43,6 +42,9 @@ export async function createCitusDatabase(url: string): Promise<CitusDatabase> {
         port,
       ]);
     }
+    // Citus passes on what a role creates only in the database in which the role was made.
+    await queryOnce(adminUrl, `create role ${name} login password '${name}'`);
+    await queryOnce(adminUrl, `alter database ${name} owner to ${name}`);
     // With few shards, workspaces share some and not others. A test of settings needs them to differ from Tenure's.
     const settings = ["citus.shard_count = 4", "timezone = 'Asia/Tokyo'", "intervalstyle = 'postgres_verbose'"];
     for (const setting of [...settings, "citus.enable_unsafe_triggers = on"])

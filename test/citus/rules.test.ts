@@ -2,6 +2,7 @@
 
 import { sql } from "slonik";
 import { beforeAll, expect, test } from "vitest";
+import { isDatabaseOutage } from "../../libs/shared/database/outage.ts";
 import { checkConfig, type Participant } from "../../sdk/index.ts";
 import { builtIn } from "../../sdk/lifecycle/declarations.ts";
 import type { Sharding } from "../../services/lifecycle/catalog/catalog.ts";
@@ -146,4 +147,11 @@ test("check refuses to purge a table with a columnar partition, or to page throu
     expect.stringContaining("public.log: it is columnar, so its rows have no address"),
     expect.stringContaining("public.events: it is, or has a partition that is, columnar"),
   ]);
+});
+
+test("a worker that is lost during a commit is an outage, unlike other internal errors", async () => {
+  const raised = (message: string) =>
+    database.query(`do $$ begin raise '${message}' using errcode = 'XX000'; end $$`).catch(isDatabaseOutage);
+  expect(await raised("failure on connection marked as essential: 10.0.0.2:5432")).toBe(true);
+  expect(await raised("cache lookup failed for type 0")).toBe(false);
 });

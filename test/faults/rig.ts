@@ -52,6 +52,7 @@ export class Rig {
   brokers!: Brokers;
   brokerProxies: Proxy[] = [];
   readonly #directory: string;
+  #databaseUrl = "";
   #turn: Promise<unknown> = Promise.resolve();
 
   constructor(directory: string, stopwatch: Stopwatch, fail: (problem: string) => void) {
@@ -67,11 +68,13 @@ export class Rig {
     return [...this.schedulers, ...this.workers];
   }
 
-  async prepareDatabase(): Promise<void> {
-    await this.startPostgres();
-    this.postgresProxy = await startProxy(this.postgres.url);
-    this.pool = new pg.Pool({ connectionString: this.postgres.url, max: 2 }).on("error", () => {});
-    await migrate(config, { env: { TENURE_DATABASE_URL: this.postgres.url } });
+  /** Uses the empty database at `url`, which no fault can then restart, or else starts a server. */
+  async prepareDatabase(url?: string): Promise<void> {
+    if (url === undefined) await this.startPostgres();
+    this.#databaseUrl = url ?? this.postgres.url;
+    this.postgresProxy = await startProxy(this.#databaseUrl);
+    this.pool = new pg.Pool({ connectionString: this.#databaseUrl, max: 2 }).on("error", () => {});
+    await migrate(config, { env: { TENURE_DATABASE_URL: this.#databaseUrl } });
     await this.pool.query(tables);
     await writeFile(startsFileIn(this.#directory), "");
   }
@@ -104,7 +107,7 @@ export class Rig {
   }
 
   async createSchedules(ticks: number): Promise<void> {
-    const db = await openDatabase({ url: this.postgres.url });
+    const db = await openDatabase({ url: this.#databaseUrl });
     await db
       .transaction(async (tx) => {
         for (const schedule of listSchedules(ticks)) {

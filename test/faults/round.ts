@@ -15,6 +15,8 @@ export interface RoundOptions {
   directory: string;
   waves: readonly Wave[];
   schedules: number;
+  /** An empty database to use, instead of a server of the round's own. */
+  databaseUrl?: string;
   mutate?: (pool: Rig["pool"]) => Promise<unknown>;
   signal: AbortSignal;
   say(line: string): void;
@@ -68,7 +70,7 @@ export async function runRound(options: RoundOptions): Promise<Round> {
   }
 
   try {
-    await rig.prepareDatabase();
+    await rig.prepareDatabase(options.databaseUrl);
     await options.mutate?.(rig.pool);
     await rig.deploy(1);
     await rig.createSchedules(options.schedules);

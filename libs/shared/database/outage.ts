@@ -8,6 +8,9 @@ export class ConnectionLost extends Error {
 // SQLSTATE classes 08 (connection) and 57P (shutdown), a full or failing disk, no free connection, a standby, and a
 // transaction left idle.
 const outageStates = /^(08...|57P0[1-35]|53100|58030|53300|25006|25P03)$/;
+// A Citus coordinator that loses a worker during a commit says so with the SQLSTATE of an internal error.
+const lostWorker =
+  /^(failure on connection marked as essential|execution cannot recover from multiple connection failures)/;
 
 /** The SQLSTATE of a PostgreSQL error, or of the error that it wraps. */
 export function sqlStateOf(error: unknown, depth = 0): string | undefined {
@@ -22,6 +25,7 @@ export function isDatabaseOutage(error: unknown, depth = 0): boolean {
   if (error instanceof ConnectionLost || error instanceof ConnectionError) {
     return true;
   }
+  if (sqlStateOf(error) === "XX000" && lostWorker.test(error.message)) return true;
   return outageStates.test(sqlStateOf(error) ?? "") || isDatabaseOutage(error.cause, depth + 1);
 }
 
