@@ -104,6 +104,9 @@ test("the same times read the same as an RRULE", () => {
 test("warnings speak of cron", () => {
   const warnings = (cron: string) => warningsFor(resolve(cron), now).map(({ code, message }) => `${code} ${message}`);
   expect(warnings("0 9 31 * *")).toEqual([expect.stringMatching(/^short_months_skipped.*write L/)]);
+  expect(warningsFor(resolve("0 0 9 31W * ?", "quartz"), now)).toMatchObject([
+    { code: "short_months_skipped", message: expect.stringContaining("write LW") },
+  ]);
   expect(warnings("0 9 1 * 1")).toEqual([expect.stringMatching(/^day_or_weekday/)]);
   expect(warnings("0 9 */2 * *")).toEqual([]);
 });

@@ -16,7 +16,8 @@ export function lacksADay(plan: Plan): boolean {
 }
 
 function explainMissingDate(plan: Plan): string | undefined {
-  const { monthDays } = plan.rule;
+  const { nearestWeekday } = plan.rule;
+  const monthDays = nearestWeekday === undefined ? plan.rule.monthDays : [nearestWeekday];
   // A rule that names the last day, or the 28th too, has already provided for short months.
   const provides = plan.rule.skip === "BACKWARD" || monthDays.includes(-1) || monthDays.includes(28);
   const day = monthDays.findLast((value) => value > 28 && !provides) ?? monthDays.find((value) => value < -28);
@@ -28,7 +29,8 @@ function explainMissingDate(plan: Plan): string | undefined {
   const fact = `There is no ${ordinal(day)}${day < 0 ? " day" : ""} in ${months}, so that occurrence is skipped.`;
   // A step such as */2 reaches the 31st without anybody having asked for it.
   if (plan.rule.isCron && monthDays.length > 3) return undefined;
-  if (plan.rule.isCron) return day < 0 ? fact : `${fact} For the last day of the month, write L as the day.`;
+  const last = nearestWeekday === undefined ? "last day of the month, write L" : "last weekday of the month, write LW";
+  if (plan.rule.isCron) return day < 0 ? fact : `${fact} For the ${last} as the day.`;
   if (day < 0) return `${fact} For the first day of the month, use BYMONTHDAY=1.`;
   const { frequency, months: named, hours, minutes, seconds, weekdays, positions } = plan.rule;
   // A YEARLY rule takes its month from the start only while it has no BYMONTHDAY.
