@@ -4,7 +4,7 @@ import type { Logger } from "../../../libs/shared/log.ts";
 import type { Shares } from "../../../libs/shared/shares.ts";
 import { sleep, within } from "../../../libs/shared/waiting.ts";
 import { hasLimits, hasRateLimit, type Kind, runsPerCall } from "../kinds/kind.ts";
-import { type Ending, interruption, unstarted } from "../runs/ending.ts";
+import { type Ending, interruption, success, unstarted } from "../runs/ending.ts";
 import type { StartTime } from "../runs/limits.ts";
 import { Attempt } from "./attempt.ts";
 import { Capacity, type Ticket } from "./capacity.ts";
@@ -213,9 +213,12 @@ export class KindConsumer implements Taker {
     if (attempt.hasReturned) ticket.leave();
     else void within(graceMs, attempt.returned).then(() => ticket.leave());
     const parts = partsAfter(ending, runs);
-    if (parts.length > 0) await Promise.all(parts.map((part) => this.#attemptAgain(part)));
-    else if (!this.#mayFollowOn(runs, ending) || !(await this.#followOn(runs[0] as Leased)))
-      await this.#record(runs, ending);
+    if (parts.length > 0) {
+      await Promise.all(parts.map((part) => this.#attemptAgain(part)));
+      return;
+    }
+    if (attempt.hasReturned) this.#leases.noteReturn(runs, attempt);
+    return this.#mayFollowOn(runs, ending) ? this.#followOn(runs[0] as Leased) : this.#record(runs, ending);
   }
 
   /** A run is watched if its schedule had more to do when it started. */
@@ -224,17 +227,16 @@ export class KindConsumer implements Taker {
     return isAlone && type === "succeeded" && !hasLimits(this.#kind) && !this.#context.stopping.aborted;
   }
 
-  /** True if the success is on record, and the schedule's next run is under way. */
-  async #followOn(done: Leased): Promise<boolean> {
+  /** Records a success, and goes straight on to the schedule's next run if that is due and a slot is to spare. */
+  async #followOn(done: Leased): Promise<void> {
     const ticket = this.#capacity.joinIfSpare(done.grant.workspaceId);
     const next = ticket && (await this.#ledger.followOn(done));
     if (!next) {
       ticket?.leave();
-      return false;
+      return this.#record([done], success);
     }
     this.#leases.release([done]);
     this.#intake.track(this.#attempt([next], ticket));
-    return true;
   }
 
   async #attemptAgain(runs: readonly Leased[]): Promise<void> {

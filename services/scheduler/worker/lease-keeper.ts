@@ -6,8 +6,8 @@ import type { Attempt } from "./attempt.ts";
 import type { Leased } from "./ledger.ts";
 
 interface Held {
-  /** The latest, if the run's batch has been split. */
-  attempt: Attempt;
+  /** The latest, if the run's batch has been split. Undefined once its handler has returned. */
+  attempt: Attempt | undefined;
   /** When the request that last won or renewed the lease was sent, by `performance.now()`. */
   renewedAt: number;
 }
@@ -28,12 +28,18 @@ export class LeaseKeeper {
   }
 
   get attempts(): Set<Attempt> {
-    return new Set(this.#held.values().map(({ attempt }) => attempt));
+    return new Set(this.#held.values().flatMap(({ attempt }) => (attempt ? [attempt] : [])));
   }
 
   hold(runs: readonly Leased[], attempt: Attempt): void {
     for (const run of runs) this.#held.set(run, { attempt, renewedAt: this.#held.get(run)?.renewedAt ?? run.askedAt });
     this.#timer ??= setInterval(() => this.#tick(), Math.min(this.#leaseMs / 8, 1000)).unref();
+  }
+
+  /** Keeps the leases, and lets go of their attempt: a burst has thousands that only wait to be recorded. */
+  noteReturn(runs: readonly Leased[], { completion }: Attempt): void {
+    if (completion.state === "committed") return this.release(runs);
+    for (const run of runs) (this.#held.get(run) as Held).attempt = undefined;
   }
 
   release(runs: readonly Leased[]): void {
@@ -47,10 +53,10 @@ export class LeaseKeeper {
     }
     const now = performance.now();
     const due = [...this.#held].filter(
-      ([, { attempt, renewedAt }]) => attempt.completion.state !== "committed" && now - renewedAt > this.#leaseMs / 4,
+      ([, { attempt, renewedAt }]) => attempt?.completion.state !== "committed" && now - renewedAt > this.#leaseMs / 4,
     );
     for (const [, { attempt, renewedAt }] of due) {
-      if (now - renewedAt > this.#leaseMs) attempt.abort(interruption("The run's lease could not be renewed"));
+      if (now - renewedAt > this.#leaseMs) attempt?.abort(interruption("The run's lease could not be renewed"));
     }
     if (due.length > 0 && !this.#renewing) void this.#renew(due, now);
   }
@@ -67,7 +73,7 @@ export class LeaseKeeper {
         if (typeof results[index] === "number") held.renewedAt = askedAt;
         if (results[index] !== "lost") continue;
         // A handler that has completed its run has no lease any more, and has lost nothing.
-        if (!attempt.completion.mayHaveSucceeded)
+        if (attempt && !attempt.completion.mayHaveSucceeded)
           attempt.abort(interruption("The run was deleted, or its lease was lost"));
         else held.renewedAt = askedAt;
       }
