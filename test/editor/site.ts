@@ -25,7 +25,8 @@ export interface Opening {
 export async function startSite(files: Record<string, string> = {}) {
   await needDebianPackages("chromium");
   files["/editor.js"] = await buildEditor();
-  files["/page.css"] = ":root { color-scheme: light dark; font: 15px system-ui } body { margin: 16px }";
+  files["/page.css"] =
+    ":root { color-scheme: light dark; background: Canvas; font: 15px system-ui } body { margin: 16px }";
   let policy = "";
   const site = createServer((request, response) => {
     const path = request.url ?? "";
@@ -43,6 +44,7 @@ export async function startSite(files: Record<string, string> = {}) {
   const browser = await chromium.launch({
     executablePath: execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim(),
     args: [
+      "--disable-gpu",
       "--disable-background-networking",
       "--disable-component-update",
       "--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1",
@@ -82,7 +84,7 @@ export async function startSite(files: Record<string, string> = {}) {
       );
       pages.set(key, page);
     }
-    await page.unrouteAll({ behavior: "ignoreErrors" });
+    await page.emulateMedia({ colorScheme: "light" });
     await page.goto(origin);
     return driverOf(page);
   }

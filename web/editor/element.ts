@@ -3,16 +3,7 @@ import type { ClientOptions } from "tenure/client";
 import { Checker, type Outcome } from "./checker.ts";
 import { Fields } from "./fields.ts";
 import { faultsOf, type Field, type Form, hasFaults, isSubDaily, readForm, readText, writeForm } from "./form.ts";
-import {
-  type Checked,
-  descriptionOf,
-  type Notice,
-  notice,
-  renderAnswer,
-  viewersZone,
-  wallOf,
-  worded,
-} from "./preview.ts";
+import { type Checked, type Notice, renderPreview, viewersZone, wallOf, worded } from "./preview.ts";
 import {
   callPreview,
   type Failure,
@@ -81,6 +72,12 @@ export class EditorElement extends LitElement {
   #calendars: readonly string[] = [];
   #reported: string | null = null;
   #focusNext: string | undefined;
+
+  constructor() {
+    super();
+    // A label clicks the element itself, and leaves the focus to it.
+    this.addEventListener("click", (event) => event.composedPath()[0] === this && this.focus());
+  }
 
   get value(): string | null {
     const { recurrence } = this;
@@ -159,7 +156,8 @@ export class EditorElement extends LitElement {
   }
 
   formDisabledCallback(): void {
-    this.requestUpdate();
+    // It may be called in the middle of an update, when `disabled` is reflected.
+    queueMicrotask(() => this.requestUpdate());
   }
 
   override attributeChangedCallback(name: string, old: string | null, value: string | null): void {
@@ -277,7 +275,8 @@ export class EditorElement extends LitElement {
     const { outcome } = this.#checker;
     if (!this.#form) return {};
     if (outcome.status === "invalid") {
-      const { reason, message } = outcome.failure;
+      const { field, reason, message } = outcome.failure;
+      if (field === "recurrence.cron_dialect") return { text: { text: wording.say("needSyntax") } };
       const sentence = message.replace(/^[a-z]/, (first) => first.toUpperCase());
       return { [fieldOf(outcome.failure, this.#form)]: worded(wording.words.errors, reason, sentence) };
     }
@@ -329,7 +328,7 @@ export class EditorElement extends LitElement {
   }
 
   /** The way between the controls and text. Neither direction changes the recurrence. */
-  #renderSwitch(form: Form, wording: Wording): TemplateResult | typeof nothing {
+  #renderSwitch(form: Form, wording: Wording): TemplateResult {
     const draft = this.#draft;
     const button = (label: string, recurrence: Recurrence, next: Form, isEnabled = true): TemplateResult => {
       const open = (): void => {
@@ -347,32 +346,25 @@ export class EditorElement extends LitElement {
     if (shown) return button(wording.say("editForm"), shown, readForm(shown), !this.#hasFaults);
     const { start, timeZone, calendar, roll } = withDefaults(respelled ?? draft, undefined);
     const fresh = { ...noRecurrence, rrule: newRule, start, timeZone, calendar, roll };
+    // While it is checking, this may yet turn into the way back, and a click must not cost the person their text.
+    const mayReplace = this.status !== "checking" && Object.keys(faultsOf(form)).every((field) => field === "text");
     return html`${respelled ? html`<span class="hint">${wording.say("onlyText")}</span>` : nothing}
-      ${button(wording.say("startOver"), fresh, readForm(fresh), isComplete(form))}`;
+      ${button(wording.say("startOver"), fresh, readForm(fresh), mayReplace)}`;
   }
 
   #renderPreview(wording: Wording): TemplateResult {
-    const { status } = this;
-    const trouble = this.#trouble(wording);
-    const checked = status === "valid" || status === "checking" ? this.#checked : undefined;
-    const retry = (): void => {
-      this.#focusNext = ".preview";
-      this.#check();
-    };
-    const skip: Parameters<typeof renderAnswer>[2] = (stamp) =>
-      this.#edit({ exclusions: [...(this.#form?.exclusions ?? []), stamp] }, ".preview");
-    const announced = status === "valid" && checked ? descriptionOf(checked, wording) : this.#problem(wording);
-    return html`<section class="preview" tabindex="-1" role="group" aria-labelledby="preview">
-      <p class="caption">
-        <span id="preview">${wording.say("preview")}</span>
-        ${status === "checking" ? html`<span class="checking">${wording.say("checking")}</span>` : nothing}
-      </p>
-      <p class="unseen" role="status">${status === "checking" ? nothing : announced}</p>
-      ${checked ? html`<div class="answer" ?inert=${status !== "valid"}>${renderAnswer(checked, wording, skip)}</div>` : nothing}
-      ${trouble ? notice(trouble, "error", wording) : nothing}
-      ${status === "unavailable" ? html`<button type="button" class="retry" @click=${retry}>${wording.say("retry")}</button>` : nothing}
-      ${status === "invalid" && !trouble ? html`<p class="empty">${wording.say("incomplete")}</p>` : nothing}
-    </section>`;
+    return renderPreview({
+      status: this.status,
+      checked: this.#checked,
+      trouble: this.#trouble(wording),
+      problem: this.#problem(wording),
+      wording,
+      skip: (stamp) => this.#edit({ exclusions: [...(this.#form?.exclusions ?? []), stamp] }, ".preview"),
+      retry: () => {
+        this.#focusNext = ".preview";
+        this.#check();
+      },
+    });
   }
 }
 
@@ -398,10 +390,6 @@ function isBlank({ rrule, cron }: Recurrence): boolean {
   return rrule + cron === "";
 }
 
-function isComplete(form: Form): boolean {
-  return Object.keys(faultsOf(form)).every((field) => field === "text");
-}
-
 /** The scheduler knows the rule as one field, and the controls divide it into several. */
 function fieldOf({ field, reason, message }: Failure, form: Form): Field {
   if (field === "recurrence.start") return "start";
@@ -410,6 +398,5 @@ function fieldOf({ field, reason, message }: Failure, form: Form): Field {
   if (form.text) return "text";
   if (reason === "rule_too_large") return "exclusions";
   if (reason === "rule_never_matches") return message.startsWith("UNTIL") ? "end" : "days";
-
   return reason === "too_frequent" && !isSubDaily(form) && form.times.length > 1 ? "times" : "every";
 }

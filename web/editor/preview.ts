@@ -2,6 +2,7 @@
 
 import { html, nothing, type TemplateResult } from "lit";
 import { ifDefined } from "lit/directives/if-defined.js";
+import type { Outcome } from "./checker.ts";
 import { briefTime, exclusionsOf, type Form, isSubDaily, type Stamp, writeStamp } from "./form.ts";
 import type { Answer, Occurrence } from "./protocol.ts";
 import type { Wording } from "./words.ts";
@@ -37,12 +38,58 @@ export function notice(
   </div>`;
 }
 
-export function descriptionOf({ form, answer }: Checked, { words: { description } }: Wording): string {
+export interface PreviewState {
+  status: Outcome["status"];
+  /** The latest answer, which is out of date unless the status is `valid`. */
+  checked: Checked | undefined;
+  /** What is wrong, and is no field's fault. */
+  trouble: Notice | undefined;
+  /** Why there is no value, in a sentence. */
+  problem: string;
+  wording: Wording;
+  skip(stamp: Stamp): void;
+  retry(): void;
+}
+
+/** During a check, the last answer stays only as a blur that nobody can read or reach, so that the page does not jump. */
+export function renderPreview({
+  status,
+  checked,
+  trouble,
+  problem,
+  wording,
+  skip,
+  retry,
+}: PreviewState): TemplateResult {
+  const shown = status === "valid" || status === "checking" ? checked : undefined;
+  const announced = status === "valid" && shown ? summaryOf(shown, wording) : problem;
+  return html`<section class="preview" tabindex="-1" role="group" aria-labelledby="preview">
+    <p class="caption">
+      <span id="preview">${wording.say("preview")}</span>
+      ${status === "checking" ? html`<span>${wording.say("checking")}</span>` : nothing}
+    </p>
+    <p class="unseen" role="status">${status === "checking" ? nothing : announced}</p>
+    ${shown ? html`<div class="answer" ?inert=${status !== "valid"}>${renderAnswer(shown, wording, skip)}</div>` : nothing}
+    ${trouble ? notice(trouble, "error", wording) : nothing}
+    ${status === "unavailable" ? html`<button type="button" class="retry" @click=${retry}>${wording.say("retry")}</button>` : nothing}
+    ${status === "invalid" && !trouble ? html`<p class="empty">${wording.say("incomplete")}</p>` : nothing}
+  </section>`;
+}
+
+/** What a screen reader says of an answer. */
+function summaryOf(checked: Checked, wording: Wording): string {
+  const warnings = checked.answer.warnings.map(
+    ({ code, message }) => worded(wording.words.warnings, code, message).text ?? message,
+  );
+  return [descriptionOf(checked, wording), ...warnings].join("\n");
+}
+
+function descriptionOf({ form, answer }: Checked, { words: { description } }: Wording): string {
   return typeof description === "string" ? description : description(answer.description, form.text ? undefined : form);
 }
 
 /** `skip` is given the exclusion that takes one run away. */
-export function renderAnswer(checked: Checked, wording: Wording, skip: (stamp: Stamp) => void): TemplateResult {
+function renderAnswer(checked: Checked, wording: Wording, skip: (stamp: Stamp) => void): TemplateResult {
   const { form, answer } = checked;
   const { occurrences, lastOccurrence: last } = answer;
   const zone = knownZone(answer.recurrence.timeZone);
@@ -87,9 +134,10 @@ function renderRun(run: Occurrence, zone: string, wording: Wording): TemplateRes
 /** An edit takes the stored exclusions along with their runs, while the form still holds them as they are stored. */
 function renderMovedExclusions({ form, answer }: Checked, wording: Wording): TemplateResult | typeof nothing {
   const held = new Set(form.exclusions.map(writeStamp));
-  const saved = exclusionsOf(answer.recurrence.rrule);
-  if (form.text || saved.every((stamp) => held.has(writeStamp(stamp)))) return nothing;
-  const dates = wording.list(saved.map((stamp) => wording.stamp(stamp)));
+  const moved = exclusionsOf(answer.recurrence.rrule).filter((stamp) => !held.has(writeStamp(stamp)));
+  if (form.text || moved.length === 0) return nothing;
+  const named = moved.slice(0, 6).map((stamp) => wording.stamp(stamp));
+  const dates = wording.list(moved.length > 6 ? [...named, wording.say("more", { n: moved.length - 6 })] : named);
   return notice({ text: wording.say("exclusionsMove", { dates }) }, "note", wording);
 }
 

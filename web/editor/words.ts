@@ -63,7 +63,7 @@ const phrases = {
   rollModifiedFollowing: "Next business day, but stay in the month",
   rollModifiedPreceding: "Business day before, but stay in the month",
   rollSkip: "Don’t run on those days",
-  calendar: "Calendar",
+  calendar: "Holiday calendar",
   exclusions: "Exceptions",
   excludedDate: "Skipped date",
   excludedTime: "Skipped time",
@@ -84,6 +84,7 @@ const phrases = {
   startOver: "Replace it with a new rule",
 
   needRule: "Enter a rule.",
+  needSyntax: "With six or seven fields, choose whether this is cron with seconds or Quartz cron.",
   needInterval: "Enter a whole number from 1 to 100,000,000.",
   needMonth: "Choose at least one month.",
   needOneMonth: "For several months, repeat every month and choose “Only in some months”.",
@@ -114,7 +115,8 @@ const phrases = {
   yourTime: "{time} your time",
   skip: "Skip",
   skipRun: "Skip {time}",
-  exclusionsMove: "The exceptions move with their runs. They will be saved as {dates}.",
+  more: "{n} more",
+  exclusionsMove: "Exceptions move with their runs, to {dates}.",
 } satisfies Record<string, Phrase>;
 
 export type PhraseName = keyof typeof phrases;
