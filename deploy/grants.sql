@@ -24,7 +24,12 @@ grant insert on tenure.runs, tenure.schedule_changes to tenure_worker;
 grant select, insert, update on tenure.limits to tenure_worker;
 
 grant select, delete on tenure.schedules, tenure.open_runs, tenure.runs, tenure.schedule_changes, tenure.limits,
-  tenure.operator_actions to tenure_lifecycle;
+  tenure.operator_actions, tenure.moves to tenure_lifecycle;
+-- Only to import and to move a workspace.
+grant insert on tenure.schedules, tenure.open_runs, tenure.runs, tenure.schedule_changes, tenure.operator_actions,
+  tenure.moves to tenure_lifecycle;
+grant update on tenure.schedules, tenure.open_runs, tenure.moves to tenure_lifecycle;
+grant select, update on sequence tenure.schedules_key_seq to tenure_lifecycle;
 
 grant select, insert, update, delete on tenure.schedules to tenure_library;
 grant select, insert, delete on tenure.open_runs, tenure.runs to tenure_library;
@@ -46,8 +51,7 @@ do $$ begin
     grant select, update on accounting.streams to tenure_worker;
     grant select, insert, update on accounting.batches to tenure_worker;
 
-    grant select, delete on all tables in schema accounting to tenure_lifecycle;
-    grant insert on accounting.tender_methods to tenure_lifecycle;
+    grant select, insert, delete on all tables in schema accounting to tenure_lifecycle;
     -- Only to lock the rows that others point at, as they are erased.
     grant update (name) on accounting.tender_methods, accounting.streams, accounting.batches to tenure_lifecycle;
   end if;
@@ -64,7 +68,7 @@ do $$ begin
     grant select, insert, update on queries.deliveries to tenure_worker;
     grant insert on queries.sweeps to tenure_worker;
 
-    grant select, delete on all tables in schema queries to tenure_lifecycle;
+    grant select, insert, delete on all tables in schema queries to tenure_lifecycle;
     grant update (name) on queries.files to tenure_lifecycle;
   end if;
 end $$;

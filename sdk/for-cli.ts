@@ -12,7 +12,7 @@ import { natsSettings } from "../services/scheduler/queue/settings.ts";
 import type { Config } from "./config.ts";
 import { resolveConfig } from "./resolve-config.ts";
 
-export { clientSettings } from "../services/lifecycle/platform/settings.ts";
+export { clientSettings, isServiceUrl, urlRule } from "../services/lifecycle/platform/settings.ts";
 export { missedRuns, overlaps, states } from "../services/scheduler/rpc/enums.ts";
 export { readSchedulerClock, setSchedulerClock } from "../services/scheduler/testing/clock.ts";
 

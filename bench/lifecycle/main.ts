@@ -4,7 +4,7 @@ import { availableParallelism, loadavg } from "node:os";
 import { join } from "node:path";
 import { parseArgs, promisify } from "node:util";
 import { findPostgres } from "../../cli/dev/servers/programs.ts";
-import { eraseWorkspace, exportWorkspace, type LifecycleClient } from "../../sdk/index.ts";
+import { eraseWorkspace, exportWorkspace, importWorkspace, type LifecycleClient } from "../../sdk/index.ts";
 import { Rig } from "../harness/servers.ts";
 import { median } from "../harness/statistics.ts";
 import { execute, hugeRows, seed, seedTables, workspaceRows } from "./data.ts";
@@ -28,6 +28,24 @@ async function copyAndGzip(url: string, directory: string): Promise<void> {
   const script = '"$0" "$1" -Xc "copy (select * from events where org_id = 1) to stdout" | gzip -6 >"$2"';
   const args = [join(await findPostgres(), "psql"), url, join(directory, "copy.gz")];
   await promisify(execFile)("bash", ["-o", "pipefail", "-c", script, ...args]);
+}
+
+/** Writes the workspace's rows to a file, in the order of an export. Returns what loads them again, as quickly as PostgreSQL can. */
+async function prepareCopyFrom(url: string, directory: string): Promise<() => Promise<unknown>> {
+  const psql = join(await findPostgres(), "psql");
+  const copy = (what: string): Promise<unknown> =>
+    promisify(execFile)(psql, [url, "-Xc", `\\copy ${what} '${join(directory, "rows.tsv")}'`]);
+  await copy("(select * from events where org_id = 1 order by id) to");
+  return () => copy("events from");
+}
+
+/** Leaves the table as it would be had it never held workspace 1, and that workspace ready to be loaded. */
+async function makeRoom(url: string): Promise<void> {
+  await execute(
+    url,
+    "update platform.workspaces set standing = 'provisioning' where id = 1",
+    "vacuum (full, analyze) events",
+  );
 }
 
 /** Erases as `tenure workspace erase` does, and compares the first five batches of the largest size with the last five. */
@@ -55,13 +73,23 @@ async function measure(freshCopy: () => Promise<string>, directory: string): Pro
     console.error(`Round ${round} of ${rounds}, load ${loadavg()[0]?.toFixed(1)}`);
     const baseline = await freshCopy();
     await timed("copy", () => copyAndGzip(baseline, directory));
+    const copyFrom = await prepareCopyFrom(baseline, directory);
     assert.equal(await timed("delete", () => execute(baseline, "delete from events where org_id = 1")), workspaceRows);
+    await makeRoom(baseline);
+    await timed("copy from", copyFrom);
 
-    await using service = await startService(await freshCopy(), directory);
+    const url = await freshCopy();
+    await using service = await startService(url, directory);
     const { manifest } = await timed("export", () => exportWorkspace(service.client, "1", destination));
     assert.equal(manifest.records, workspaceRows + 1);
     await erase("erase", service.client);
     record("memory", service.peakMegabytes());
+
+    await makeRoom(url);
+    await using importer = await startService(url, directory);
+    const { records } = await timed("import", () => importWorkspace(importer.client, "1", manifest));
+    assert.equal(records, workspaceRows);
+    record("import memory", importer.peakMegabytes());
   }
 
   await using service = await startService(await freshCopy(), directory);
@@ -100,9 +128,11 @@ function report(): void {
   ratio("erase / one DELETE", "erase", "delete", "s", 2);
   ratio("  its Purge calls alone", "erase calls", "delete", "s");
   ratio("export / COPY | gzip -6", "export", "copy", "s", 1);
+  ratio("import / COPY FROM", "import", "copy from", "s", 2.5);
   // Equal batches differ by a few percent either way.
   ratio("last batches / first", "erase last", "erase first", "ms", 1.1);
   memory("service's peak memory", "memory");
+  memory("the same in an import", "import memory");
   memory(`the same, ${hugeRows} rows of 1 MB`, "huge memory");
   ratio("erase by 1,000 / one DELETE", "small", "delete", "s");
   ratio("  its last batches / first", "small last", "small first", "ms");

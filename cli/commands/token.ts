@@ -13,6 +13,7 @@ interface Options {
   service?: boolean;
   consumer?: boolean;
   platform?: boolean;
+  move?: boolean;
   operator?: boolean;
   operatorRead?: boolean;
   kinds?: string[];
@@ -33,7 +34,10 @@ export function addTokenCommand(program: Command): void {
     .description("print a token signed with TENURE_JWT_SECRET")
     .option("--service", "a machine that reads and changes any workspace's schedules")
     .option("--consumer", "a machine that runs runs")
-    .option("--platform", "a machine that provisions, exports and erases")
+    .option("--platform", "a machine that provisions, exports, imports and erases")
+    .addOption(
+      new Option("--move", "the same, which may also move a workspace, secrets and all").implies({ platform: true }),
+    )
     .option("--operator", "a machine that looks and acts across workspaces")
     .option("--operator-read", "the same, for looking only")
     .addOption(
@@ -47,6 +51,7 @@ export function addTokenCommand(program: Command): void {
         "service",
         "consumer",
         "platform",
+        "move",
         "operator",
         "operatorRead",
         "kinds",
@@ -85,7 +90,7 @@ export function addTokenCommand(program: Command): void {
 }
 
 function machineOf(options: Options): Caller {
-  const scopes = (["service", "consumer", "platform", "operator", "operatorRead"] as const)
+  const scopes = (["service", "consumer", "platform", "move", "operator", "operatorRead"] as const)
     .filter((access) => options[access])
     .map((access) => machineScopes[access]);
   if (scopes.length === 0)

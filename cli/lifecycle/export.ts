@@ -1,9 +1,16 @@
-import { type Command, Option } from "commander";
-import { invalidArgument } from "../../libs/shared/errors.ts";
+import type { Command } from "commander";
 import { exportWorkspace } from "../../sdk/lifecycle/index.ts";
 import { integerOption, timeOption, withExamples } from "../options.ts";
-import { count, printJson, printList, printTable } from "../output.ts";
-import { connect, requireSameConfig, serviceConfigOption, withProgress } from "./session.ts";
+import { count, printJson, printTable } from "../output.ts";
+import {
+  bucketOption,
+  connect,
+  printLeftOut,
+  requireBucket,
+  requireSameConfig,
+  serviceConfigOption,
+  withProgress,
+} from "./session.ts";
 
 interface Options {
   bucket?: string;
@@ -18,7 +25,7 @@ interface Options {
 export function addExportCommand(command: Command): void {
   withExamples(
     command
-      .addOption(new Option("--bucket <name>", "the service's staging bucket").env("TENURE_STAGING_BUCKET"))
+      .addOption(bucketOption())
       .addOption(serviceConfigOption())
       .option("--prefix <path>", "an unused place in the bucket (default: <id>/<time>)")
       .option("--created-before <time>", "leave out later rows of tables with createdAt", timeOption)
@@ -30,8 +37,7 @@ export function addExportCommand(command: Command): void {
 }
 
 async function run(id: string, options: Options): Promise<void> {
-  const bucket = options.bucket?.trim();
-  if (!bucket) throw invalidArgument("--bucket", "is required, unless TENURE_STAGING_BUCKET is set");
+  const bucket = requireBucket(options);
   using client = await connect();
   if (!options.useServiceConfig) await requireSameConfig(client);
   const result = await withProgress((onProgress) => exportWorkspace(client, id, { ...options, bucket, onProgress }));
@@ -46,12 +52,6 @@ async function run(id: string, options: Options): Promise<void> {
     ["PARTICIPANT", "DATASET", "RECORDS", "PARTS"],
     manifest.datasets.map(({ participant, name, records, parts }) => [participant, name, records, parts.length]),
   );
-  printList(
-    "Left out:",
-    manifest.leftOut.map(
-      ({ dataset, what, column, keys }) =>
-        `${dataset}: ${[what.replace("_", " "), column, keys.join(", ")].filter(Boolean).join(" ")}`,
-    ),
-  );
+  printLeftOut("Left out:", manifest.leftOut);
   console.log(`Exported ${count(manifest.records, "record")}. Manifest: ${bucket}/${manifestKey}`);
 }

@@ -2,22 +2,23 @@
 
 import { existsSync } from "node:fs";
 import { Option } from "commander";
-import { failedPrecondition, messageOf } from "../../libs/shared/errors.ts";
+import { failedPrecondition, invalidArgument, messageOf } from "../../libs/shared/errors.ts";
 import { readSettings } from "../../libs/shared/settings.ts";
 import { clientSettings } from "../../sdk/for-cli.ts";
 import { digestOf } from "../../sdk/lifecycle/checks.ts";
 import {
   createLifecycleClient,
   type LifecycleClient,
+  type Manifest,
   type Progress,
   type WorkspaceInventory,
 } from "../../sdk/lifecycle/index.ts";
 import { configPath, loadConfig } from "../../sdk/load-config.ts";
-import { count, printTable } from "../output.ts";
+import { count, printList, printTable } from "../output.ts";
 
 /** A client from the environment. It gives a service that is just starting six seconds, and one that has answered longer. */
-export async function connect(): Promise<LifecycleClient> {
-  const { client: settings } = readSettings({ client: clientSettings }, process.env);
+export async function connect(env = process.env): Promise<LifecycleClient> {
+  const { client: settings } = readSettings({ client: clientSettings }, env);
   using probe = createLifecycleClient({ ...settings, retries: 6 });
   await probe.describe();
   let last = "";
@@ -28,6 +29,16 @@ export async function connect(): Promise<LifecycleClient> {
       last = message;
     },
   });
+}
+
+export function bucketOption(): Option {
+  return new Option("--bucket <name>", "the service's staging bucket").env("TENURE_STAGING_BUCKET");
+}
+
+export function requireBucket(options: { bucket?: string }): string {
+  const bucket = options.bucket?.trim();
+  if (!bucket) throw invalidArgument("--bucket", "is required, unless TENURE_STAGING_BUCKET is set");
+  return bucket;
 }
 
 export function serviceConfigOption(): Option {
@@ -62,6 +73,16 @@ export function printInventory({ workspace, tables, totalRows, retained, shared,
     console.log(`Shared with others, and left as they are: ${name}, ${count(rows, "row")}`);
   for (const { name, rows } of unowned)
     console.log(`Of no workspace, as the column that would say is null: ${name}, ${count(rows, "row")}`);
+}
+
+export function printLeftOut(heading: string, leftOut: Manifest["leftOut"]): void {
+  printList(
+    heading,
+    leftOut.map(
+      ({ dataset, what, column, keys }) =>
+        `${dataset}: ${[what.replace("_", " "), column, keys.join(", ")].filter(Boolean).join(" ")}`,
+    ),
+  );
 }
 
 /** On standard error: a bar on a terminal, and elsewhere a line for each table. */

@@ -4,12 +4,16 @@ import { withExamples } from "../options.ts";
 import { printJson, printTable } from "../output.ts";
 import { addEraseCommand } from "./erase.ts";
 import { addExportCommand } from "./export.ts";
+import { addImportCommand } from "./import.ts";
+import { addMoveCommand } from "./move.ts";
 import { connect, printInventory } from "./session.ts";
 
 export function addWorkspaceCommands(program: Command): void {
   const workspace = program
     .command("workspace")
-    .description("provision, count, export or erase a workspace (reads TENURE_LIFECYCLE_URL and TENURE_TOKEN)");
+    .description(
+      "provision, count, export, import, move or erase a workspace (reads TENURE_LIFECYCLE_URL and TENURE_TOKEN)",
+    );
 
   function add(name: string, description: string): Command {
     return workspace
@@ -29,6 +33,8 @@ export function addWorkspaceCommands(program: Command): void {
     "tenure workspace inventory acme --json | jq .totalRows",
   ).action(inventory);
   addExportCommand(add("export", "stage a workspace's rows as gzip JSON Lines, with a manifest"));
+  addImportCommand(add("import", "load an export into a workspace whose standing is provisioning"));
+  addMoveCommand(add("move", "copy a suspended workspace to another lifecycle service's database, and hand it over"));
   addEraseCommand(add("erase", "delete every row of a workspace whose standing is deleting"));
 }
 

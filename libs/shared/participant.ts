@@ -35,7 +35,10 @@ export interface TableDeclaration {
   acceptSetNull?: readonly string[];
   /** Columns with a foreign key to the workspaces, in which a row of this workspace may name another. */
   acceptOtherWorkspaces?: readonly string[];
-  /** Triggers that may write other rows when this table's are deleted or changed. Any other that does undoes the batch. */
+  /**
+   * Triggers that may write other rows when this table's are deleted or changed; any other that does undoes the batch.
+   * An import is refused unless every insert trigger is among them.
+   */
   acceptTriggers?: readonly string[];
   /** For each `oid` column: true if it names a large object, which is then exported and unlinked with its row. */
   largeObjects?: Readonly<Record<string, boolean>>;
@@ -64,6 +67,8 @@ export interface TableDeclaration {
   exportOnly?(row: IdentifierSqlToken): FragmentSqlToken;
   /** False leaves the table out of the export. */
   export?: boolean;
+  /** False for a table that an export has too little of to restore. An import passes over it; a move does not. */
+  import?: boolean;
 }
 
 /** What has been decided about the secrets of a table or dataset. */
@@ -103,4 +108,28 @@ export interface Participant {
   provision?(tx: Transaction, workspace: Workspace): Promise<unknown>;
   /** Returns what `provision` has yet to make. */
   verify?(db: Queries, workspace: Workspace): Promise<readonly string[]>;
+}
+
+/** How the rows of one of the scheduler's tables change as they are loaded. */
+export interface ImportRule {
+  /** The table that they go to, if it is not their own. */
+  into?: string;
+  /** New values for some columns. `row` names the exported row in them. */
+  set?(row: IdentifierSqlToken): Readonly<Record<string, FragmentSqlToken>>;
+  /** Columns that are not compared with the export, because they depend on the time or a scheduler keeps them current. */
+  unsteady?: readonly string[];
+  /** A key that is further than this ahead of its sequence is from another database's range, and does not advance it. */
+  sequenceReach?: number;
+}
+
+/** What the lifecycle service needs of the scheduler to import and move a workspace. */
+export interface SchedulerTransfer {
+  /** By table: for an export that is restored, and for a move. */
+  restored: Readonly<Record<string, ImportRule>>;
+  moved: Readonly<Record<string, ImportRule>>;
+  /** The scheduler's tables, as a move copies them. */
+  participant: Participant;
+  /** Keeps the workspace's schedules from running, or lets them again. False if a run is in the way: roll back then. */
+  setFence(tx: Transaction, workspaceId: string, isFenced: boolean): Promise<boolean>;
+  hasRunSince(tx: Transaction, workspaceId: string, time: Date): Promise<boolean>;
 }

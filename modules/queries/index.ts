@@ -62,9 +62,9 @@ export function queries(options: QueriesOptions): Module {
       queries: {
         tables: {
           "queries.reports": { workspace, createdAt },
-          // A file is a copy of rows that their own participant exports.
-          "queries.files": { workspace, createdAt, omit: ["content"] },
-          "queries.deliveries": { workspace, createdAt },
+          // A file is a copy of rows that their own participant exports. Without its content it cannot be restored.
+          "queries.files": { workspace, createdAt, omit: ["content"], import: false },
+          "queries.deliveries": { workspace, createdAt, import: false },
           "queries.sweeps": { workspace, export: false },
         },
       },

@@ -23,6 +23,17 @@ export {
   type Manifest,
 } from "../../services/lifecycle/platform/export-workspace.ts";
 export {
+  type ImportOptions,
+  type ImportReport,
+  importWorkspace,
+} from "../../services/lifecycle/platform/import-workspace.ts";
+export {
+  cancelMove,
+  type MoveOptions,
+  type MoveReport,
+  moveWorkspace,
+} from "../../services/lifecycle/platform/move-workspace.ts";
+export {
   inventoryWorkspace,
   type Progress,
   type ProvisionReport,

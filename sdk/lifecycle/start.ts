@@ -6,6 +6,7 @@ import { startRpcServer } from "../../libs/shared/rpc/server.ts";
 import { serverSettings } from "../../libs/shared/rpc/settings.ts";
 import { readSettings } from "../../libs/shared/settings.ts";
 import { AvailabilityGate } from "../../libs/shared/workspaces/gate.ts";
+import { movedDeclarations } from "../../services/lifecycle/move/move.ts";
 import { ModelCache } from "../../services/lifecycle/participants/model-cache.ts";
 import { receiptSettings } from "../../services/lifecycle/receipt/receipt.ts";
 import { lifecycleService } from "../../services/lifecycle/rpc/lifecycle-service.ts";
@@ -14,6 +15,7 @@ import { stagingSettings } from "../../services/lifecycle/staging/settings.ts";
 import { createStaging } from "../../services/lifecycle/staging/staging.ts";
 import { createStepMetrics } from "../../services/lifecycle/steps/metrics.ts";
 import { StepLimit } from "../../services/lifecycle/steps/step-limit.ts";
+import { schedulerTransfer } from "../../services/scheduler/tables.ts";
 import type { Config } from "../config.ts";
 import { resolveConfig } from "../resolve-config.ts";
 import { processSettings, type Running, type StartOptions, startProcess } from "../service-process.ts";
@@ -66,6 +68,8 @@ export async function startLifecycle(
     const service = lifecycleService({
       workspaces,
       models,
+      moveModels: new ModelCache(movedDeclarations(models.declarations, schedulerTransfer)),
+      scheduler: schedulerTransfer,
       staging: createStaging(store, { bucket, anyBucket }),
       limit: new StepLimit(concurrency),
       hold: { seconds: snapshotSeconds, limit: new StepLimit(snapshots), closing: closing.signal },

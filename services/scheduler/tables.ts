@@ -1,7 +1,9 @@
+import { sql } from "slonik";
 import type { Queries } from "../../libs/shared/database/database.ts";
 import type { MigrationSet } from "../../libs/shared/database/migrations.ts";
 import { typed } from "../../libs/shared/database/statements.ts";
-import type { Participant } from "../../libs/shared/participant.ts";
+import type { ImportRule, Participant, SchedulerTransfer } from "../../libs/shared/participant.ts";
+import { fencedKind, hasRunSince, plainKind, setFence } from "./runs/fence.ts";
 import { isKeptChange, isKeptRun } from "./schedules/deleted.ts";
 
 export const schedulerMigrations: MigrationSet = {
@@ -10,8 +12,8 @@ export const schedulerMigrations: MigrationSet = {
   directory: new URL("./migrations/", import.meta.url || "file:///bundled/"),
 };
 
-/** Its tables that have no workspace's rows. */
-export const schedulerSharedTables = ["tenure.kinds"];
+/** Its tables that are not purged. A workspace's row of `tenure.moves` goes last, with the erasure's receipt. */
+export const schedulerSharedTables = ["tenure.kinds", "tenure.moves"];
 
 /** A run can commit for as long as it is leased, also after its workspace was suspended. */
 export function countRunning(db: Queries, workspaceId: string): Promise<number> {
@@ -39,4 +41,70 @@ export const schedulerParticipant: Participant = {
       exportOnly: isKeptRun,
     },
   },
+};
+
+/** Each database draws its schedule keys from a random point among 2^51, so that no two make the same run ids. */
+const sequenceReach = 2 ** 32;
+
+/**
+ * The original may have run on since the export. So a restored schedule is paused, and remembers up to when its past is
+ * accounted for: a resume then asks when the original last ran, and no backfill reaches behind that.
+ */
+const restoredSchedule: ImportRule = {
+  set: (s) => ({
+    kind: plainKind(sql.fragment`${s}.kind`),
+    state: sql.fragment`case ${s}.state when 'ended' then 'ended' else 'paused' end`,
+    pause_reason: sql.fragment`
+      case ${s}.state when 'ended' then null when 'paused' then coalesce(${s}.pause_reason, 'imported') else 'imported' end`,
+    pruned_through: sql.fragment`
+      case when ${s}.pause_reason = 'imported' then ${s}.pruned_through
+           else greatest(${s}.pruned_through, least(${s}.next_at - interval '1 ms', tenure.now())) end`,
+    last_pause_reason: sql.fragment`case ${s}.state when 'enabled' then 'imported' else ${s}.last_pause_reason end`,
+    last_pause_run_id: sql.fragment`case when ${s}.state <> 'enabled' then ${s}.last_pause_run_id end`,
+    last_paused_at: sql.fragment`case ${s}.state when 'enabled' then tenure.now() else ${s}.last_paused_at end`,
+    parked: sql.fragment`false`,
+    ...Object.fromEntries(
+      ["next_at", "next_local_time", "due_at", "claim_at", "in_line_since"].map((name) => [name, sql.fragment`null`]),
+    ),
+  }),
+  unsteady: ["pruned_through", "last_paused_at", "zone_data", "count_ends_at", "calendar_days", "carryover"],
+  sequenceReach,
+};
+
+/** A run that was open may have been done since, so it goes to the history, from where somebody can retry it. */
+const restoredOpenRun: ImportRule = {
+  into: "tenure.runs",
+  set(r) {
+    const isFinal = sql.fragment`${r}.ending in ('succeeded', 'refused')`;
+    const message = "It had not finished when the export was made, and may have run since";
+    return {
+      kind: plainKind(sql.fragment`${r}.kind`),
+      status: sql.fragment`case when ${isFinal} then ${r}.ending else 'cancelled' end`,
+      finished_at: sql.fragment`coalesce(${r}.finished_at, ${r}.due_at)`,
+      outcome_code: sql.fragment`case when ${isFinal} then ${r}.outcome_code else 'restored' end`,
+      outcome_message: sql.fragment`case when ${isFinal} then ${r}.outcome_message else ${message} end`,
+    };
+  },
+};
+
+const staysFenced: ImportRule = { set: (row) => ({ kind: fencedKind(sql.fragment`${row}.kind`) }) };
+
+export const schedulerTransfer: SchedulerTransfer = {
+  restored: { "tenure.schedules": restoredSchedule, "tenure.open_runs": restoredOpenRun },
+  moved: {
+    // A scheduler takes even fenced schedules out of parking, if their workspace is made available too early.
+    "tenure.schedules": { ...staysFenced, unsteady: ["parked", "claim_at"], sequenceReach },
+    "tenure.open_runs": staysFenced,
+  },
+  participant: {
+    tables: {
+      ...Object.fromEntries(
+        Object.entries(schedulerParticipant.tables).map(([name, table]) => [name, { ...table, omit: [] }]),
+      ),
+      // Every database numbers these from 1, so the target gives them new numbers.
+      "tenure.operator_actions": { workspace: "workspace_id", omit: ["id"] },
+    },
+  },
+  setFence,
+  hasRunSince,
 };

@@ -5,7 +5,7 @@ import { checkConfig, type Config, exportWorkspace, sql } from "../../sdk/index.
 import { schedulerMigrations } from "../../services/scheduler/tables.ts";
 import { temporaryDirectory } from "../support/directory.ts";
 import { queryOnce } from "../support/query-once.ts";
-import { databaseWith, direct, fromDocs, refusal, serve, setUp } from "./harness.ts";
+import { databaseWith, direct, refusal, serve, setUp } from "./harness.ts";
 
 const events = `
   create table events (at timestamptz, id int, ws text, primary key (at, id));
@@ -74,7 +74,8 @@ test("every value is exact and loads back equal, whatever the server's settings"
        '"text"', '{}', null, null, null, null, 'empty', row(null, null), null, null, '', null, null, '', null);
     insert into vals (id, ws, f) values (3, 'ours', '-0')`);
   const config = { participants: { app: { tables: { "public.vals": direct } } } };
-  const lines = (await (await serve(database.url, config)).exportAll("public.vals")).flat();
+  const service = await serve(database.url, config);
+  const lines = (await service.exportAll("public.vals")).flat();
   const records = lines.map((line) => JSON.parse(line));
   expect(records[0]).toMatchObject({ n: "NaN", f: "NaN", r: "-Infinity", j: "null", tz: "infinity", bigs: [] });
   expect(records[2]).toMatchObject({
@@ -93,19 +94,23 @@ test("every value is exact and loads back equal, whatever the server's settings"
     shifted: '[0:1]={"a,b",NULL}',
   });
 
-  await database.query(
-    `create table loaded (like vals including generated); ${fromDocs("export.md", "sql", "create function")}`,
-  );
-  await database.query("select load_records('loaded', $1)", [lines]);
-  const asText = (table: string) => database.query(`select r::text from ${table} r order by id`);
-  expect(await asText("loaded")).toEqual(await asText("vals"));
+  const asText = () => database.query("select r::text from vals r order by id");
+  const exported = await asText();
+  await service.exportWhole({ prefix: "whole" });
 
   const odd = ["timezone = 'Asia/Kathmandu'", "datestyle = 'SQL, DMY'", "intervalstyle = sql_standard"];
   for (const setting of [...odd, "extra_float_digits = -5", "bytea_output = escape"]) {
     await queryOnce(database.adminUrl, `alter database ${new URL(database.url).pathname.slice(1)} set ${setting}`);
   }
   const directUrl = Object.assign(new URL(database.url), { port: new URL(database.adminUrl).port }).href;
-  expect((await (await serve(directUrl, config)).exportAll("public.vals")).flat()).toEqual(lines);
+  const oddly = await serve(directUrl, config, { staging: service.staging });
+  expect((await oddly.exportAll("public.vals")).flat()).toEqual(lines);
+
+  await database.query("delete from vals");
+  await database.setStanding("provisioning");
+  await oddly.importFrom("whole");
+  await queryOnce(database.adminUrl, `alter database ${new URL(database.url).pathname.slice(1)} reset all`);
+  expect(await asText()).toEqual(exported);
 });
 
 test.each([

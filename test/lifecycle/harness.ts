@@ -13,6 +13,8 @@ import {
   createLifecycleClient,
   type ExportOptions,
   exportWorkspace,
+  type ImportOptions,
+  importWorkspace,
   type Participant,
   startLifecycle,
 } from "../../sdk/index.ts";
@@ -25,8 +27,12 @@ import { until } from "../support/wait.ts";
 
 const secret = { TENURE_JWT_SECRET: "a secret that only these tests know" };
 
-export function tokenWith(scope = "tenure.platform") {
-  return signToken(authSettings.parse(secret), { type: "machine", subject: "test", scopes: [scope] }, 3600);
+export function tokenWith(...scopes: string[]) {
+  return signToken(
+    authSettings.parse(secret),
+    { type: "machine", subject: "test", scopes: scopes.length > 0 ? scopes : ["tenure.platform"] },
+    3600,
+  );
 }
 
 export function serviceEnv(databaseUrl: string, staging = temporaryDirectory()) {
@@ -58,6 +64,8 @@ export async function databaseWith(schema: string, migrations?: MigrationSet[]) 
     query,
     count: async (from: string) => Number((await query(`select count(*) from ${from}`))[0].count),
     ids: async (table: string) => (await query(`select id from ${table} order by 1`)).map(({ id }) => id),
+    setStanding: (standing: string, status = "enabled") =>
+      query("update platform.workspaces set standing = $1, status = $2 where id = 'ours'", [standing, status]),
     /** A transaction of somebody else's, left open. */
     async begin(text: string) {
       const connection = new pg.Client(database.url);
@@ -78,14 +86,20 @@ interface Options {
   env?: Record<string, string | undefined>;
   migrations?: MigrationSet[];
   allowAnyBucket?: boolean;
+  /** Another service's, so that both see the same exports. */
+  staging?: string;
 }
 
 export async function serve(databaseUrl: string, config: Config, options: Options = {}) {
-  const staging = temporaryDirectory();
+  const { staging = temporaryDirectory() } = options;
   const registry = new Registry();
   const env = { ...serviceEnv(databaseUrl, staging), TENURE_LOG_LEVEL: "silent", ...options.env };
   const service = await startLifecycle(config, { env, registry, allowAnyBucket: options.allowAnyBucket });
-  const client = createLifecycleClient({ url: service.url, token: await tokenWith(), retries: 0 });
+  const client = createLifecycleClient({
+    url: service.url,
+    token: await tokenWith("tenure.platform", "tenure.move"),
+    retries: 0,
+  });
   async function stop() {
     client.close();
     await service.stop();
@@ -99,6 +113,7 @@ export async function serve(databaseUrl: string, config: Config, options: Option
     registry,
     target,
     serviceUrl: service.url,
+    staging,
     staged: () => readdirSync(staging, { recursive: true }).filter((name) => /\.(gz|json|tmp)$/.test(String(name))),
     bucket: join(staging, "exports"),
     /** A whole export: its manifest, and each dataset's records. */
@@ -111,6 +126,8 @@ export async function serve(databaseUrl: string, config: Config, options: Option
       }
       return { manifest, records, ids: (name: string) => records[`public.${name}`]?.map(({ id }) => id) };
     },
+    importFrom: (prefix: string, options: Partial<ImportOptions> = {}, workspaceId = "ours") =>
+      importWorkspace(client, workspaceId, { bucket: "exports", prefix, ...options }),
     /** Purges until done, and returns the steps before that. None may exceed its batch. */
     async purgeAll(batchSize = 1000, request: object = {}) {
       const steps = [];

@@ -1,4 +1,4 @@
-import { mkdirSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
+import { mkdirSync, readdirSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { expect, test } from "vitest";
@@ -11,7 +11,7 @@ import { databaseWith, fromDocs } from "./harness.ts";
 const checkout = fileURLToPath(new URL("../..", import.meta.url));
 const names = ["accounts", "branches", "history", "tellers"].map((name) => `pgbench_${name}`);
 
-test("pgbench's schema is declared, exported and erased by the commands in the docs", async () => {
+test("pgbench's schema is declared, exported and erased by the commands in the docs, and then imported elsewhere", async () => {
   const [source, target] = [await databaseWith("drop schema platform cascade"), await databaseWith("")];
   const cwd = temporaryDirectory();
   mkdirSync(join(cwd, "node_modules"));
@@ -50,12 +50,19 @@ test("pgbench's schema is declared, exported and erased by the commands in the d
   expect(await checksums(source, "bid <> 3")).toEqual(others);
 
   const [stamp] = readdirSync(join(cwd, "staging/exports/3"));
-  const manifest = JSON.parse(readFileSync(join(cwd, `staging/exports/3/${stamp}/manifest.json`), "utf8"));
   await run(`pgbench -i -I dtpf --partitions=4 -s 10 "$TARGET_DATABASE_URL"`);
-  await target.query(fromDocs("export.md", "sql", "create function"));
-  const loads = manifest.datasets
-    .slice(1)
-    .flatMap(({ name, parts }: any) => parts.map(({ key }: any) => `load_part ${name} ${key}`));
-  await run(["cd staging/exports", fromDocs("export.md", "sh", "load_part()"), ...loads].join("\n"));
+  const tables = Object.fromEntries(names.map((name) => [`public.${name}`, { workspace: "bid" }]));
+  writeFileSync(
+    join(cwd, "target.config.ts"),
+    `export default ${JSON.stringify({ participants: { app: { tables } } })}`,
+  );
+  await target.query("truncate platform.workspaces; alter table platform.workspaces alter id type int using id::int");
+  await target.query("insert into platform.workspaces (id, standing) values ('3', 'provisioning')");
+  await run(`
+    export TENURE_DATABASE_URL=$TARGET_DATABASE_URL TENURE_JWT_SECRET=$(openssl rand -hex 32)
+    export TENURE_STAGING_URL=file://$PWD/staging TENURE_STAGING_BUCKET=exports TENURE_CONFIG=target.config.ts
+    tenure lifecycle >target.log &
+    trap 'kill $!; wait' EXIT
+    TENURE_TOKEN=$(tenure token --platform) tenure workspace import 3 --prefix exports/3/${stamp}/manifest.json`);
   expect(await checksums(target, "true")).toEqual(ours);
 });

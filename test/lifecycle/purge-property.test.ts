@@ -1,6 +1,6 @@
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
-import { eraseWorkspace } from "../../sdk/index.ts";
+import { eraseWorkspace, importWorkspace } from "../../sdk/index.ts";
 import { databaseWith, serve } from "./harness.ts";
 
 const pick = fc.nat(999);
@@ -27,8 +27,11 @@ const graphs = fc.record({
   tables: fc.array(tables, { minLength: 1, maxLength: 6 }),
   batchSize: fc.integer({ min: 2, max: 6 }),
   keepCursor: fc.boolean(),
+  partsBeforeStop: fc.nat(6),
 });
 type Graph = typeof graphs extends fc.Arbitrary<infer Value> ? Value : never;
+
+const stopped = new Error("stopped");
 
 const triggerBodies = {
   quiet: "null",
@@ -46,7 +49,7 @@ function build({ tables: specs }: Graph) {
     "drop schema if exists g cascade; create schema g; create table g.log (n int); create table g.pins (parent int)",
     "insert into g.pins values (null)",
   ];
-  const selects = ["select false as ours, 'pins' || xmin || r::text as row from g.pins r"];
+  const selects = ["select false as ours, 'pins@' || xmin || r::text as row from g.pins r"];
   const causes = new Set<string>();
   const constraints: string[] = [];
   const participants: any = { a: { tables: {} }, b: { tables: {} } };
@@ -75,7 +78,7 @@ function build({ tables: specs }: Graph) {
       statements.push(`insert into g.t${t} values (${[9, "null", ...links].join()})`);
       if (links.some((link) => link !== "null" && link % 2 === 0)) causes.add("unowned_rows");
     }
-    selects.push(`select id % 2 = 0, '${t}' || xmin || r::text from g.t${t} r`);
+    selects.push(`select id % 2 = 0, '${t}@' || xmin || r::text from g.t${t} r`);
     if (parent !== undefined)
       constraints.push(`alter table g.t${t} add foreign key (owner) references g.t${parent} on delete cascade`);
     for (const [k, { to, action }] of spec.keys.entries()) {
@@ -85,6 +88,9 @@ function build({ tables: specs }: Graph) {
     }
     participants[spec.participant].tables[`g.t${t}`] =
       parent === undefined ? { workspace: "owner" } : { through: "owner" };
+    participants[spec.participant].tables[`g.t${t}`].acceptOtherWorkspaces = spec.keys.flatMap(({ stray }, k) =>
+      stray < 8 ? `k${k}` : [],
+    );
 
     if (spec.trigger !== undefined) {
       constraints.push(`
@@ -108,7 +114,7 @@ function build({ tables: specs }: Graph) {
       });
       sharedTables.push(`g.keep${t}`);
       for (const name of [`p${t}`, `c${t}`, `keep${t}`]) {
-        selects.push(`select id = any ('{${ours.join()}}'), '${name}' || xmin || r::text from g.${name} r`);
+        selects.push(`select id = any ('{${ours.join()}}'), '${name}@' || xmin || r::text from g.${name} r`);
       }
     }
   }
@@ -121,8 +127,8 @@ function build({ tables: specs }: Graph) {
   };
 }
 
-test("on random foreign-key graphs, an erasure empties one workspace or refuses having changed nothing", async () => {
-  const { url, query } = await databaseWith("");
+test("on random foreign-key graphs, an erasure empties one workspace or refuses having changed nothing, and an import brings it back", async () => {
+  const { url, query, setStanding } = await databaseWith("");
   const outcomes: Record<string, number> = {};
 
   async function holds(graph: Graph) {
@@ -133,7 +139,7 @@ test("on random foreign-key graphs, an erasure empties one workspace or refuses 
       const rows = await query(`${everything} order by 2`);
       return { ours: rows.filter(({ ours }) => ours), others: rows.filter(({ ours }) => !ours) };
     };
-    const { client, stop } = await serve(url, config);
+    const { client, stop, exportWhole, importFrom } = await serve(url, config);
     const start = await look();
     let now = start;
     let calls = 0;
@@ -150,10 +156,33 @@ test("on random foreign-key graphs, an erasure empties one workspace or refuses 
       return step;
     }
 
+    /** The rows must come back as they were, also if an earlier try was stopped after some of its parts. */
+    async function restore() {
+      await setStanding("provisioning");
+      let left = graph.partsBeforeStop;
+      const stopping = {
+        ...client,
+        import: (request: any) => (left-- > 0 ? client.import(request) : Promise.reject(stopped)),
+      };
+      await importWorkspace(stopping, "ours", { bucket: "exports", prefix: "p" }).catch((error) =>
+        expect(error).toBe(stopped),
+      );
+      await importFrom("p");
+      const values = ({ ours }: typeof start) => ours.map(({ row }) => String(row).replace(/@\d+/, "")).sort();
+      expect(values(await look())).toEqual(values(start));
+    }
+
     let outcome = "emptied";
+    await setStanding("deleting");
+    const refusedExport = await exportWhole({ prefix: "p", batchSize }).then(
+      () => undefined,
+      (error) => error,
+    );
     try {
       const { receipt } = await eraseWorkspace({ ...client, purge }, "ours", { batchSize });
       expect([now.ours, receipt?.deletedRows, [...causes]]).toEqual([[], start.ours.length, []]);
+      expect(refusedExport).toBeUndefined();
+      await restore().catch((cause) => Promise.reject(new Error(`The import failed: ${cause.message}`, { cause })));
     } catch (error: any) {
       if (error.code !== "failed_precondition") throw error;
       outcome = error.reason;

@@ -5,7 +5,7 @@ import { direct, linesOf, refusal, setUp } from "./harness.ts";
 
 export const keys = { accessKeyId: "test-access", secretAccessKey: "test-secret" };
 
-/** Exports through the S3 server at `endpoint`, and reads it all back with a client of its own. */
+/** Exports through the S3 server at `endpoint`, reads it all back with a client of its own, and imports it. */
 export async function checkS3(endpoint: string) {
   const s3 = new S3Client({
     endpoint,
@@ -43,5 +43,10 @@ export async function checkS3(endpoint: string) {
   const lines = await Promise.all(parts.map(async (part) => linesOf(await read(part.key), part)));
   expect(new Set(lines.flat()).size).toBe(25_001);
   expect(JSON.parse(String(await read(manifestKey)))).toEqual(manifest);
+
+  await t.query('delete from "Notes + ü"');
+  await t.setStanding("provisioning");
+  await expect(t.importFrom("a b")).rejects.toMatchObject({ reason: "export_not_found" });
+  expect([(await t.importFrom("a b/c")).records, await t.count('"Notes + ü"')]).toEqual([25_000, 25_000]);
   return { ...t, env, config: { participants: { app: { tables } } } };
 }

@@ -21,6 +21,7 @@ export const machineScopes = {
   service: "tenure.service",
   consumer: "tenure.consumer",
   platform: "tenure.platform",
+  move: "tenure.move",
   operator: "tenure.operator",
   operatorRead: "tenure.operator.read",
 } as const;

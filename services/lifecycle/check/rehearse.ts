@@ -94,7 +94,12 @@ async function exportRecords(
 ): Promise<Record<string, unknown>[]> {
   const parts: Buffer[] = [];
   const staging = createStaging(
-    { put: async (_bucket, _key, body) => void parts.push(body), sample: async () => [], close() {} },
+    {
+      put: async (_bucket, _key, body) => void parts.push(body),
+      get: async () => undefined,
+      sample: async () => [],
+      close() {},
+    },
     { anyBucket: true },
   );
   for (let cursor = "", done = false; !done; ) {

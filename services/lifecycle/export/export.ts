@@ -74,6 +74,7 @@ export async function exportPart(
   const { maxRowBytes } = context;
   if (split && snapshot === "") throw invalidArgument("split", "needs a snapshot");
   const folder = staging.open(request);
+  const isMove = Boolean(request.moveKey?.length);
 
   const { body, records, path, ...result } = await readAtRest(context, request, async (tx, model) => {
     const participant =
@@ -99,13 +100,13 @@ export async function exportPart(
       throw invalidArgument("created_before", "was fixed by the dataset's first call; repeat that, or leave it unset");
     }
 
-    using part = new PartWriter(dataset, rules);
+    using part = new PartWriter(dataset, isMove ? undefined : rules);
     let next: ExportCursor["bookmark"];
     let nextRange = "";
     if (binding !== undefined) {
       const searches = earlier ? [] : otherWorkspaceSearches(model, workspace.id, [binding], "exported");
       refuseObstacles("The part was not staged:", [
-        ...undecidedNames(binding).map((message) => obstacle("secret_found", message)),
+        ...(isMove ? [] : undecidedNames(binding)).map((message) => obstacle("secret_found", message)),
         ...(await runSearches(tx, model, searches)),
       ]);
       const page = {

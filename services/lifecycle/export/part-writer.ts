@@ -23,15 +23,16 @@ export class PartWriter implements Disposable {
   readonly #body = buffer(this.#gzip);
   readonly #filter = new KeyFilter();
   readonly #dataset: string;
-  readonly #rules: SecretRules;
+  readonly #rules: SecretRules | undefined;
   readonly #redacted: ReadonlyMap<string, ReadonlySet<string>>;
   readonly #allowedKeys: ReadonlyMap<string, ReadonlySet<string>>;
 
-  constructor(dataset: string, rules: SecretRules) {
+  /** Without `rules`, a table's rows are written as they are. */
+  constructor(dataset: string, rules: SecretRules | undefined) {
     this.#dataset = dataset;
     this.#rules = rules;
-    this.#redacted = plainNames(rules.redact);
-    this.#allowedKeys = plainNames(rules.allowNames);
+    this.#redacted = plainNames(rules?.redact);
+    this.#allowedKeys = plainNames(rules?.allowNames);
     this.#body.catch(() => {});
   }
 
@@ -41,7 +42,7 @@ export class PartWriter implements Disposable {
       this.#redacted.size > 0 || mightHoldSecret(lines) || this.#filter.mightHoldSecretKey(lines);
     const checked = (line: string, index: number): string =>
       line !== "" && needsLook(line) ? this.#checked(line, index, key) : line;
-    this.#write(needsLook(text) ? text.split("\n").map(checked).join("\n") : text);
+    this.#write(this.#rules && needsLook(text) ? text.split("\n").map(checked).join("\n") : text);
     this.records += records;
   }
 
@@ -92,7 +93,8 @@ export class PartWriter implements Disposable {
   }
 
   #faultIn(column: string, value: unknown, checkName: boolean): string | undefined {
-    const { allowSecrets = {} } = this.#rules;
+    const rules = this.#rules ?? {};
+    const { allowSecrets = {} } = rules;
     const stopped = "so the part was not staged";
     const inName = findSecret(column);
     const shape =
@@ -101,7 +103,7 @@ export class PartWriter implements Disposable {
       return `${inName ? "the name of a column" : `column ${column}`} holds what looks like a secret (${shape}), ${stopped}; remove the value, or omit the column, redact its key or list the shape in allowSecrets`;
     }
     const name = JSON.stringify(column);
-    if (checkName && isSecretEntry(column, value) && !isDecided(this.#rules, column)) {
+    if (checkName && isSecretEntry(column, value) && !isDecided(rules, column)) {
       return `column ${column} has a secret's name, ${stopped}; leave it out of the records, or write allowNames: { ${name}: true }`;
     }
     const allowed = this.#allowedKeys.get(column) ?? new Set();

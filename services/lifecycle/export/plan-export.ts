@@ -68,6 +68,8 @@ export interface PlanRequest {
   snapshot?: string;
   /** RFC 3339, in UTC, with microseconds. */
   createdBefore?: string;
+  /** Set for a move, whose parts are encrypted and may hold secrets. */
+  moveKey?: Uint8Array;
 }
 
 /** Says what an export will hold and leave out, or refuses if it could be incomplete, or leak a secret by its name. */
@@ -90,7 +92,9 @@ export function planExport(context: StepContext, request: PlanRequest): Promise<
     ];
     refuseObstacles("The workspace cannot be exported:", [
       ...(unclaimed === undefined ? [] : [obstacle("unclaimed_tables", unclaimed)]),
-      ...exported.flatMap(undecidedNames).map((message) => obstacle("secret_found", message)),
+      ...(request.moveKey?.length ? [] : exported)
+        .flatMap(undecidedNames)
+        .map((message) => obstacle("secret_found", message)),
       ...(await runSearches(tx, model, searches)),
     ]);
 

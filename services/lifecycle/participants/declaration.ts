@@ -50,6 +50,7 @@ const tableSchema = z
     anonymize: z.record(name, anonymousValue).optional(),
     exportOnly: functionSchema<TableDeclaration["exportOnly"]>().optional(),
     exportShared: z.boolean().optional(),
+    import: z.boolean().optional(),
     ...exportRules,
   })
   .refine((table) => table.anonymize === undefined || table.retain !== undefined, {

@@ -4,13 +4,20 @@ import type { DescMethod, Message, MessageInitShape, MessageShape } from "@bufbu
 import { type Timestamp, timestampDate, timestampFromDate } from "@bufbuild/protobuf/wkt";
 import { invalidArgument, TenureError } from "../../../libs/shared/errors.ts";
 import {
+  type Digest as WireDigest,
   type InventoryResponse,
   LifecycleService,
+  type Move as WireMove,
   type ParticipantInventory as WireInventory,
 } from "../../../libs/shared/gen/tenure/lifecycle/v1/lifecycle_pb.ts";
 import type { ExportRequest, ExportResult } from "../export/export.ts";
 import type { ExportPlan, PlanRequest } from "../export/plan-export.ts";
 import type { Snapshot } from "../export/snapshot.ts";
+import type { Digest, DigestRequest } from "../import/digest.ts";
+import type { ImportPlan, Loaded, PartFindings, PartRequest } from "../import/import.ts";
+import type { SequenceKey } from "../import/sequences.ts";
+import type { ImportSource } from "../import/source.ts";
+import type { Move, MoveRequest, MoveSide } from "../move/move.ts";
 import type { Obstacle } from "../preflight/obstacles.ts";
 import type { PreflightRequest } from "../preflight/preflight.ts";
 import type { PurgeRequest, PurgeResult } from "../purge/purge.ts";
@@ -66,6 +73,13 @@ export interface LifecycleClient extends Disposable {
   export: Method<WithDate<ExportRequest>, ExportResult>;
   /** Returns the manifest's key. */
   stageManifest: Method<Destination & { workspaceId: string; manifest: string }, string>;
+  planImport: Method<{ workspaceId: string; source: ImportSource }, ImportPlan>;
+  checkImport: Method<PartRequest & { source: ImportSource }, PartFindings>;
+  advanceSequences: Method<{ workspaceId: string; keys: SequenceKey[] }, void>;
+  import: Method<PartRequest & { source: ImportSource }, Loaded>;
+  digestTable: Method<DigestRequest, Digest>;
+  getMove: Method<{ workspaceId: string }, MoveSide>;
+  advanceMove: Method<MoveRequest, Move>;
   close(): void;
 }
 
@@ -177,6 +191,39 @@ export function createLifecycleClient(options: LifecycleClientOptions): Lifecycl
     async stageManifest({ manifest, ...request }, signal) {
       return (await call(rpc.stageManifest, { ...request, manifestGzip: gzipSync(manifest) }, signal)).key;
     },
+    async planImport(request, signal) {
+      const { workspace, obstacles, tables, leftOut, ...plan } = plain(await call(rpc.planImport, request, signal));
+      return {
+        ...plan,
+        workspace: plainState(workspace),
+        obstacles: obstacles.map(withPlainRows),
+        tables: tables.map((table) => ({ ...withPlainRows(table), records: Number(table.records) })),
+        leftOut: leftOut.map(plain),
+      };
+    },
+    async checkImport(request, signal) {
+      const found = await call(rpc.checkImport, request, signal);
+      return {
+        obstacles: found.obstacles.map(withPlainRows),
+        digest: withPlainRows(found.digest as WireDigest),
+        present: withPlainRows(found.present as WireDigest),
+        sequenceKeys: found.sequenceKeys.map(plain),
+        has: found.has.map(plain),
+        needs: found.needs.map(plain),
+      };
+    },
+    async advanceSequences(request, signal) {
+      await call(rpc.advanceSequences, request, signal);
+    },
+    import: async (request, signal) => withPlainRows(await call(rpc.import, request, signal)),
+    digestTable: async (request, signal) =>
+      withPlainRows((await call(rpc.digestTable, request, signal)).digest as WireDigest),
+    async getMove(request, signal) {
+      const { workspace, move } = await call(rpc.getMove, request, signal);
+      return { workspace: plainState(workspace), move: move && (plain(move) as Move) };
+    },
+    advanceMove: async (request, signal) =>
+      plain((await call(rpc.advanceMove, request, signal)).move as WireMove) as Move,
     close,
     [Symbol.dispose]: close,
   };

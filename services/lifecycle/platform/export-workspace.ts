@@ -1,11 +1,11 @@
 import { randomUUID } from "node:crypto";
-import { failedPrecondition, invalidArgument, TenureError } from "../../../libs/shared/errors.ts";
+import { failedPrecondition, TenureError } from "../../../libs/shared/errors.ts";
 import { within } from "../../../libs/shared/waiting.ts";
 import type { Part } from "../export/export.ts";
 import type { ExportPlan, LeftOut, PlannedDataset } from "../export/plan-export.ts";
 import { keySegment } from "../staging/staging.ts";
 import type { HeldSnapshot, LifecycleClient } from "./client.ts";
-import type { DriverOptions } from "./workspace.ts";
+import { concurrencyOf, type DriverOptions } from "./workspace.ts";
 
 export interface ExportOptions extends DriverOptions {
   bucket: string;
@@ -16,6 +16,8 @@ export interface ExportOptions extends DriverOptions {
   createdBefore?: Date;
   /** How many parts are read at a time. Default 3. */
   concurrency?: number;
+  /** For `moveWorkspace`: exports everything, secrets too, encrypted with this key. */
+  moveKey?: Uint8Array;
 }
 
 export interface Manifest {
@@ -52,22 +54,21 @@ export async function exportWorkspace(
   named: string,
   options: ExportOptions,
 ): Promise<{ manifestKey: string; manifest: Manifest }> {
-  const { bucket, batchSize = 50_000, createdBefore, concurrency = 3, signal } = options;
-  if (!Number.isInteger(concurrency) || concurrency < 1)
-    throw invalidArgument("concurrency", "must be a whole number, 1 or more");
+  const { bucket, batchSize = 50_000, createdBefore, moveKey, signal } = options;
+  const concurrency = concurrencyOf(options);
   const startedAt = new Date().toISOString();
   let prefix: string | undefined;
   let firstPlan: ExportPlan | undefined;
 
   async function exportSnapshot({ snapshot, takenAt }: HeldSnapshot): Promise<Manifest> {
-    const plan = await client.planExport({ workspaceId: named, snapshot, createdBefore }, signal);
+    const plan = await client.planExport({ workspaceId: named, snapshot, createdBefore, moveKey }, signal);
     const { id: workspaceId, standing, status } = plan.workspace;
     requireNotOvertaken((firstPlan ??= plan), plan);
     if (prefix === undefined) {
       prefix = options.prefix?.replace(/\/$/, "") ?? `${keySegment(workspaceId)}/${startedAt.replace(/[-:]/g, "")}`;
       await client.reservePrefix({ bucket, prefix, exportId: randomUUID() }, signal);
     }
-    const request = { workspaceId, bucket, prefix, batchSize, createdBefore, snapshot, split: true };
+    const request = { workspaceId, bucket, prefix, batchSize, createdBefore, snapshot, moveKey, split: true };
     const datasets = await readDatasets(client, plan.datasets, request, { ...options, concurrency });
     return {
       manifestVersion: 1,
@@ -105,7 +106,7 @@ export async function exportWorkspace(
 
   const manifest = await attempt(1);
   const { workspaceId } = manifest;
-  const staged = { workspaceId, bucket, prefix: manifest.prefix, manifest: `${JSON.stringify(manifest)}\n` };
+  const staged = { workspaceId, bucket, prefix: manifest.prefix, moveKey, manifest: `${JSON.stringify(manifest)}\n` };
   return { manifestKey: await client.stageManifest(staged, signal), manifest };
 }
 

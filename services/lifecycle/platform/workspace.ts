@@ -1,3 +1,4 @@
+import { invalidArgument } from "../../../libs/shared/errors.ts";
 import { noParticipants } from "../participants/model.ts";
 import type { Description } from "../steps/describe.ts";
 import type { ParticipantInventory, RetainedRows, TableRows, WorkspaceState } from "../steps/inventory.ts";
@@ -14,6 +15,12 @@ export interface Progress {
 export interface DriverOptions {
   signal?: AbortSignal;
   onProgress?(progress: Progress): void;
+}
+
+/** How many parts a driver works on at a time. */
+export function concurrencyOf({ concurrency = 3 }: { concurrency?: number }): number {
+  if (Number.isInteger(concurrency) && concurrency >= 1) return concurrency;
+  throw invalidArgument("concurrency", "must be a whole number, 1 or more");
 }
 
 export interface ProvisionReport {

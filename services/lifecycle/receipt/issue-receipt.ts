@@ -8,6 +8,7 @@ import { failedPrecondition, invalidArgument } from "../../../libs/shared/errors
 import type { Table } from "../catalog/catalog.ts";
 import { awaitCommits, isSharded } from "../catalog/sharding.ts";
 import { staleViews } from "../check/advice.ts";
+import { forgetMove } from "../move/move.ts";
 import { unclaimedMessage } from "../participants/coverage.ts";
 import { type Model, refuseFaults } from "../participants/model.ts";
 import type { Findings } from "../preflight/preflight.ts";
@@ -86,6 +87,7 @@ export function issueReceipt(
       retained.find((each) => each.rowsToAnonymize > 0);
     if (left !== undefined)
       throw failedPrecondition("rows_remain", `${left.name} still has rows to erase; purge again`);
+    await forgetMove(tx, model, workspace.id);
 
     const body = {
       receiptVersion: 1 as const,

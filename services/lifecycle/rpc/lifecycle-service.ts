@@ -1,13 +1,20 @@
 import type { KeyObject } from "node:crypto";
 import { timestampFromDate } from "@bufbuild/protobuf/wkt";
+import { type Machine, machineScopes } from "../../../libs/shared/auth/caller.ts";
 import { isDatabaseOutage } from "../../../libs/shared/database/outage.ts";
-import { TenureError } from "../../../libs/shared/errors.ts";
+import { invalidArgument, TenureError } from "../../../libs/shared/errors.ts";
 import { LifecycleService } from "../../../libs/shared/gen/tenure/lifecycle/v1/lifecycle_pb.ts";
+import type { SchedulerTransfer } from "../../../libs/shared/participant.ts";
 import { type Call, defineService, type Service } from "../../../libs/shared/rpc/service.ts";
 import type { WorkspaceRecords } from "../../../libs/shared/workspaces/records.ts";
 import { exportPart, stageManifest } from "../export/export.ts";
 import { planExport } from "../export/plan-export.ts";
 import { type HoldOptions, holdSnapshot } from "../export/snapshot.ts";
+import { digestTable } from "../import/digest.ts";
+import { checkPart, loadPart, planImport } from "../import/import.ts";
+import { advanceSequences } from "../import/sequences.ts";
+import type { ImportContext, ImportSource } from "../import/source.ts";
+import { advanceMove, getMove } from "../move/move.ts";
 import type { ModelCache } from "../participants/model-cache.ts";
 import { preflight } from "../preflight/preflight.ts";
 import { purge } from "../purge/purge.ts";
@@ -32,6 +39,9 @@ import {
 export interface LifecycleDependencies {
   workspaces: WorkspaceRecords;
   models: ModelCache;
+  /** Of the declarations as a move reads them, with nothing left out. */
+  moveModels: ModelCache;
+  scheduler: SchedulerTransfer;
   staging: Staging;
   limit: StepLimit;
   hold: HoldOptions;
@@ -42,11 +52,36 @@ export interface LifecycleDependencies {
   participantNames: readonly string[];
 }
 
+type StepName =
+  | Operation
+  | ("describe" | "preflight" | "receipt" | "plan" | "reserve" | "manifest")
+  | ("plan_import" | "check_import" | "sequences" | "import" | "digest" | "move");
+
 export function lifecycleService(dependencies: LifecycleDependencies): Service {
-  const { workspaces, models, staging, limit, metrics, participantNames, maxRowBytes } = dependencies;
+  const { workspaces, models, staging, limit, metrics, participantNames, maxRowBytes, scheduler } = dependencies;
 
   function contextOf({ signal, transaction }: Call): StepContext {
     return { workspaces, models, signal, maxRowBytes, transaction, reading: readingIn(transaction) };
+  }
+
+  /** The context for a request that may be part of a move, which sees every secret and so has a scope of its own. */
+  function widened(context: StepContext, call: Call<Machine>, request: { moveKey?: Uint8Array }): StepContext {
+    if (!request.moveKey?.length) return context;
+    requireMoveScope(call);
+    return { ...context, models: dependencies.moveModels };
+  }
+
+  /** Runs a step of an import. */
+  function importing<Result>(
+    operation: "plan_import" | "check_import" | "import",
+    { source }: { source?: ImportSource },
+    call: Call<Machine>,
+    work: (context: ImportContext) => Promise<Result>,
+  ): Promise<Result> {
+    if (source === undefined) throw invalidArgument("source", "is required");
+    return step(operation, "", call, (context) =>
+      work({ ...widened(context, call, source), scheduler, source, folder: staging.open(source) }),
+    );
   }
 
   function issuerFor({ caller }: Call): Issuer {
@@ -54,7 +89,7 @@ export function lifecycleService(dependencies: LifecycleDependencies): Service {
   }
 
   async function step<Result>(
-    operation: Operation | "describe" | "preflight" | "receipt" | "plan" | "reserve" | "manifest",
+    operation: StepName,
     named: string,
     call: Call,
     work: (context: StepContext) => Promise<Result>,
@@ -165,7 +200,7 @@ export function lifecycleService(dependencies: LifecycleDependencies): Service {
       access: "platform",
       async handle(request, call) {
         const plan = await step("plan", "", call, (context) =>
-          planExport(context, {
+          planExport(widened(context, call, request), {
             ...request,
             createdBefore: request.createdBefore && createdBeforeText(request.createdBefore),
           }),
@@ -187,7 +222,7 @@ export function lifecycleService(dependencies: LifecycleDependencies): Service {
         const { participant } = request;
         const { part, ...result } = await step("export", participant, call, (context) => {
           const createdBefore = request.createdBefore && createdBeforeText(request.createdBefore);
-          return exportPart(context, staging, { ...request, createdBefore });
+          return exportPart(widened(context, call, request), staging, { ...request, createdBefore });
         });
         if (part === undefined) return result;
         metrics.exportedRows.inc({ participant }, part.records);
@@ -201,12 +236,76 @@ export function lifecycleService(dependencies: LifecycleDependencies): Service {
       async handle(request, call) {
         return {
           key: await step("manifest", "", call, (context) =>
-            stageManifest(context, staging, { ...request, manifest: manifestText(request) }),
+            stageManifest(widened(context, call, request), staging, { ...request, manifest: manifestText(request) }),
           ),
         };
       },
     },
+    planImport: {
+      access: "platform",
+      async handle(request, call) {
+        const plan = await importing("plan_import", request, call, (context) => planImport(context, request));
+        const tables = plan.tables.map((table) => ({ ...withWireRows(table), records: BigInt(table.records) }));
+        return { ...plan, tables, obstacles: plan.obstacles.map(withWireRows) };
+      },
+    },
+    checkImport: {
+      access: "platform",
+      async handle(request, call) {
+        const found = await importing("check_import", request, call, (context) => checkPart(context, request));
+        const [digest, present] = [found.digest, found.present].map(withWireRows);
+        return { ...found, digest, present, obstacles: found.obstacles.map(withWireRows) };
+      },
+    },
+    advanceSequences: {
+      access: "platform",
+      changes: true,
+      async handle(request, call) {
+        await step("sequences", "", call, (context) => advanceSequences(context, request));
+        return {};
+      },
+    },
+    import: {
+      access: "platform",
+      async handle(request, call) {
+        const loaded = await importing("import", request, call, (context) => loadPart(context, request));
+        metrics.importedRows.inc(loaded.rows);
+        call.log.info({ part: request.part, ...loaded }, "imported");
+        return withWireRows(loaded);
+      },
+    },
+    digestTable: {
+      access: "platform",
+      async handle(request, call) {
+        const digest = await step("digest", "", call, (context) =>
+          digestTable(widened(context, call, request), request),
+        );
+        return { digest: withWireRows(digest) };
+      },
+    },
+    getMove: {
+      access: "platform",
+      handle(request, call) {
+        requireMoveScope(call);
+        return step("move", "", call, (context) => getMove(context, request));
+      },
+    },
+    advanceMove: {
+      access: "platform",
+      async handle(request, call) {
+        requireMoveScope(call);
+        const move = await step("move", "", call, (context) => advanceMove(context, scheduler, request));
+        call.log.info({ move }, "advanced a move");
+        return { move };
+      },
+    },
   });
+}
+
+function requireMoveScope({ caller }: Call<Machine>): void {
+  if (caller.scopes.includes(machineScopes.move)) return;
+  const message = `A move also needs the scope ${machineScopes.move}, which \`tenure token --move\` gives`;
+  throw new TenureError("permission_denied", "missing_permission", message);
 }
 
 function codeOf(error: unknown): string {

@@ -1,5 +1,5 @@
 import { randomUUID } from "node:crypto";
-import { lstat, mkdir, open, readdir, rename, rm, writeFile } from "node:fs/promises";
+import { lstat, mkdir, open, readdir, realpath, rename, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { invalidArgument, TenureError } from "../../../libs/shared/errors.ts";
 import type { Store } from "./staging.ts";
@@ -8,6 +8,7 @@ import type { Store } from "./staging.ts";
 export function folderStore(root: string): Store {
   return {
     put: (bucket, key, body, signal) => write(join(root, bucket), key, body, signal).catch(explain),
+    get: (bucket, key, most) => read(join(root, bucket), key, most).catch(explain),
     async sample(bucket, prefix) {
       const names = await readdir(await makeFolders(join(root, bucket), prefix.split("/")).catch(explain)).catch(
         explain,
@@ -32,10 +33,26 @@ async function write(bucket: string, key: string, body: Buffer, signal: AbortSig
   await directory.sync();
 }
 
+async function read(bucket: string, key: string, most: number): Promise<Buffer | undefined> {
+  try {
+    const path = await realpath(join(bucket, key));
+    const found = await lstat(path);
+    // A symbolic link could lead out of the bucket, and a pipe would never answer.
+    if (path !== join(await realpath(bucket), key) || !found.isFile())
+      throw invalidArgument("prefix", `leads to ${key}, which is not a plain file or is behind a link`);
+    await using file = await open(path);
+    const { buffer, bytesRead } = await file.read(Buffer.allocUnsafe(Math.min(found.size, most + 1)));
+    return buffer.subarray(0, bytesRead);
+  } catch (error) {
+    if ((error as NodeJS.ErrnoException).code === "ENOENT") return undefined;
+    throw error;
+  }
+}
+
 /** Waiting does not mend these. */
 function explain(cause: NodeJS.ErrnoException): never {
   if (!/^(EACCES|EPERM|EROFS|ENOTDIR|EISDIR|ENAMETOOLONG)$/.test(cause.code ?? "")) throw cause;
-  const message = `The staging folder cannot be written (${cause.code}); check the prefix, TENURE_STAGING_URL and the folder's permissions`;
+  const message = `The staging folder cannot be used (${cause.code}); check the prefix, TENURE_STAGING_URL and the folder's permissions`;
   throw new TenureError("failed_precondition", "staging_refused", message, { cause });
 }
 

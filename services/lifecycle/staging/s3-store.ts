@@ -38,6 +38,23 @@ export function s3Store(settings: S3Settings): Store {
       });
       await (await connect()).send(command, { abortSignal }).catch(explain(key, bucket, "s3:PutObject"));
     },
+    async get(bucket, key, most, abortSignal) {
+      const { GetObjectCommand } = await import("@aws-sdk/client-s3");
+      const chunks: Buffer[] = [];
+      try {
+        const { Body } = await (await connect()).send(new GetObjectCommand({ Bucket: bucket, Key: key }), {
+          abortSignal,
+        });
+        let bytes = 0;
+        for await (const chunk of Body as AsyncIterable<Buffer>) {
+          chunks.push(chunk);
+          if ((bytes += chunk.length) > most) break;
+        }
+      } catch (error) {
+        return (error as Error).name === "NoSuchKey" ? undefined : explain(key, bucket, "s3:GetObject")(error as Error);
+      }
+      return Buffer.concat(chunks);
+    },
     async sample(bucket, prefix, abortSignal) {
       const { ListObjectsV2Command } = await import("@aws-sdk/client-s3");
       // Consoles make a "folder" as an empty object whose key ends in the slash.

@@ -1,13 +1,18 @@
-import { invalidArgument, messageOf, TenureError } from "../../../libs/shared/errors.ts";
+import { createCipheriv, createDecipheriv, randomBytes } from "node:crypto";
+import { failedPrecondition, invalidArgument, messageOf, TenureError } from "../../../libs/shared/errors.ts";
 
 export interface Destination {
   bucket: string;
   prefix: string;
+  /** For a move: every object is encrypted with it. */
+  moveKey?: Uint8Array;
 }
 
 /** Where objects are kept. After `put`, an object is whole or as it was before. */
 export interface Store {
   put(bucket: string, key: string, body: Buffer, signal: AbortSignal): Promise<void>;
+  /** Undefined if there is no such object. Of one that is larger than `most` bytes, it may give only some past that. */
+  get(bucket: string, key: string, most: number, signal: AbortSignal): Promise<Buffer | undefined>;
   /** Two of the keys that start with `prefix` and a slash, or fewer if there are no more. */
   sample(bucket: string, prefix: string, signal: AbortSignal): Promise<string[]>;
   close(): void;
@@ -17,6 +22,8 @@ export interface StagingFolder {
   prefix: string;
   /** Returns the object's key. */
   put(path: string, body: Buffer, signal: AbortSignal): Promise<string>;
+  /** As a store's. */
+  get(path: string, most: number, signal: AbortSignal): Promise<Buffer | undefined>;
   /** Marks the prefix as one export's, unless it holds anything else. The same export may ask again. */
   reserve(exportId: string, signal: AbortSignal): Promise<void>;
 }
@@ -32,7 +39,7 @@ export function createStaging(store: Store | undefined, allowed: { bucket?: stri
   const buckets = allowed.anyBucket ? "any bucket" : allowed.bucket;
   return {
     location: store && buckets,
-    open({ bucket, prefix: written }) {
+    open({ bucket, prefix: written, moveKey }) {
       if (allowed.bucket === undefined && !allowed.anyBucket) throw unconfigured("TENURE_STAGING_BUCKET");
       if (store === undefined) throw unconfigured("TENURE_STAGING_URL");
       if (!isBucketName(bucket)) throw invalidArgument("bucket", bucket === "" ? "is required" : bucketRule);
@@ -41,7 +48,40 @@ export function createStaging(store: Store | undefined, allowed: { bucket?: stri
         throw new TenureError("permission_denied", "wrong_bucket", message, { field: "bucket" });
       }
       const prefix = checkPrefix(written);
-      return openFolder(store, bucket, prefix);
+      return openFolder(moveKey?.length ? encrypting(store, moveKey) : store, bucket, prefix);
+    },
+  };
+}
+
+const [nonceBytes, tagBytes] = [12, 16];
+
+/** An object is a nonce, its AES-256-GCM text and the tag. The tag covers its key, so no object can pass for another. */
+function encrypting(store: Store, secret: Uint8Array): Store {
+  if (secret.length !== 32) throw invalidArgument("move_key", "must be 32 random bytes");
+  return {
+    ...store,
+    put(bucket, key, body, signal) {
+      const nonce = randomBytes(nonceBytes);
+      const cipher = createCipheriv("aes-256-gcm", secret, nonce).setAAD(Buffer.from(key));
+      return store.put(
+        bucket,
+        key,
+        Buffer.concat([nonce, cipher.update(body), cipher.final(), cipher.getAuthTag()]),
+        signal,
+      );
+    },
+    async get(bucket, key, most, signal) {
+      const stored = await store.get(bucket, key, most + nonceBytes + tagBytes, signal);
+      if (stored === undefined) return undefined;
+      try {
+        const decipher = createDecipheriv("aes-256-gcm", secret, stored.subarray(0, nonceBytes), {
+          authTagLength: tagBytes,
+        });
+        decipher.setAAD(Buffer.from(key)).setAuthTag(stored.subarray(-tagBytes));
+        return Buffer.concat([decipher.update(stored.subarray(nonceBytes, -tagBytes)), decipher.final()]);
+      } catch {
+        throw failedPrecondition("bad_checksum", `${key} has been changed, or was not encrypted with this move's key`);
+      }
     },
   };
 }
@@ -60,6 +100,11 @@ function openFolder(store: Store, bucket: string, prefix: string): StagingFolder
     return key;
   }
 
+  function get(path: string, most: number, signal: AbortSignal): Promise<Buffer | undefined> {
+    const key = `${prefix}/${path}`;
+    return store.get(bucket, key, most, signal).catch(failed(`read ${key}`));
+  }
+
   async function reserve(exportId: string, signal: AbortSignal): Promise<void> {
     if (!/^[\w-]{8,64}$/.test(exportId))
       throw invalidArgument("export_id", "must be 8 to 64 letters, digits, hyphens and underscores, such as a UUID");
@@ -76,7 +121,7 @@ function openFolder(store: Store, bucket: string, prefix: string): StagingFolder
     await requireOnlyOurs();
   }
 
-  return { prefix, put, reserve };
+  return { prefix, put, get, reserve };
 }
 
 export const bucketRule = "must be letters, digits, dots, hyphens and underscores, starting with a letter or digit";
@@ -90,11 +135,16 @@ export function keySegment(name: string): string {
   return name.replace(/[/\\%\p{Cc}]|^\.(?=\.?$)/gu, (text) => (text === "." ? "%2E" : encodeURIComponent(text)));
 }
 
+/** True for names joined by slashes, which cannot lead out of the folder that they are taken from. */
+export function isInnerPath(path: string): boolean {
+  return !path.split("/").some((name) => /^\.{0,2}$|[\\\p{Cc}]/u.test(name));
+}
+
 function checkPrefix(written: string): string {
   const prefix = written.replace(/\/$/, "");
   if (prefix === "") throw invalidArgument("prefix", "is required, such as exports/acme");
   if (Buffer.byteLength(prefix) > 512) throw invalidArgument("prefix", "is longer than 512 bytes");
-  if (prefix.split("/").some((name) => /^\.{0,2}$|[\\\p{Cc}]/u.test(name))) {
+  if (!isInnerPath(prefix)) {
     throw invalidArgument(
       "prefix",
       "must be names joined by /, none of them empty, . or .., or with a \\ or control character",
@@ -104,6 +154,6 @@ function checkPrefix(written: string): string {
 }
 
 function unconfigured(setting: string): TenureError {
-  const message = `Export is off; set ${setting} for the lifecycle service`;
+  const message = `Export and import are off; set ${setting} for the lifecycle service`;
   return new TenureError("failed_precondition", "staging_not_configured", message);
 }

@@ -5,6 +5,7 @@ export interface StepMetrics {
   duration: Histogram<"operation" | "participant">;
   purgedRows: Counter<"participant">;
   exportedRows: Counter<"participant">;
+  importedRows: Counter;
 }
 
 export function createStepMetrics(registry: Registry): StepMetrics {
@@ -33,6 +34,11 @@ export function createStepMetrics(registry: Registry): StepMetrics {
       name: "tenure_lifecycle_exported_rows_total",
       help: "Records staged, repeated parts included",
       labelNames: ["participant"],
+      registers,
+    }),
+    importedRows: new Counter({
+      name: "tenure_lifecycle_imported_rows_total",
+      help: "Rows inserted by imports and moves",
       registers,
     }),
   };

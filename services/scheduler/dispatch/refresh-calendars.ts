@@ -10,7 +10,8 @@ import { compute } from "../../../libs/shared/processor.ts";
 import type { Calendars } from "../kinds/calendars.ts";
 import { isErasing } from "../library/context.ts";
 import { activeTimeOf, planEdit, saveRetimed } from "../library/update.ts";
-import { decodeCalendar, type Recurrence, recounted } from "../recurrence/index.ts";
+import { decodeCalendar, recounted, type Recurrence } from "../recurrence/index.ts";
+import { isUnfenced } from "../runs/fence.ts";
 import type { RunStore } from "../runs/store.ts";
 import { continuingAt, type NewPosition, readableOccurrences } from "../schedules/position.ts";
 import { saveEdits, savePositions, selectStored, type StoredSchedule } from "../schedules/rows.ts";
@@ -46,7 +47,7 @@ export async function refreshCalendars(store: RunStore, signal: AbortSignal): Pr
 function lockStale(tx: Transaction, name: string, differs: FragmentSqlToken, after?: Stale): Promise<readonly Stale[]> {
   return tx.any(typed<Stale>`
     select ${selectStored}, ${calendarDigest} as digest, (select tenure.ms(tenure.now())) as now from tenure.schedules s
-    where s.calendar_days is not null and ${calendarName} = ${name} and ${calendarDigest} ${differs}
+    where s.calendar_days is not null and ${calendarName} = ${name} and ${calendarDigest} ${differs} and ${isUnfenced}
       and (${calendarDigest}, s.key) > (${after?.digest ?? ""}, ${after?.key ?? 0})
     order by ${calendarDigest}, s.key limit ${batch} for no key update skip locked`);
 }

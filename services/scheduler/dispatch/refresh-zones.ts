@@ -2,7 +2,8 @@ import { sql } from "slonik";
 import type { Transaction } from "../../../libs/shared/database/database.ts";
 import { typed } from "../../../libs/shared/database/statements.ts";
 import { eventLoopSharer } from "../../../libs/shared/waiting.ts";
-import { localTimeOf, type Recurrence, recounted } from "../recurrence/index.ts";
+import { localTimeOf, recounted, type Recurrence } from "../recurrence/index.ts";
+import { isUnfenced } from "../runs/fence.ts";
 import type { RunStore } from "../runs/store.ts";
 import { continuingAt, type NewPosition, type Position, readableOccurrences } from "../schedules/position.ts";
 import { computedWith, savePositions, selectPosition, zoneData } from "../schedules/rows.ts";
@@ -69,7 +70,7 @@ function isShortMonthEnd(localTime: string): boolean {
 function lockStale(tx: Transaction, afterKey: number): Promise<readonly (Position & { now: number })[]> {
   return tx.any(typed<Position & { now: number }>`
     select ${selectPosition}, (select tenure.ms(tenure.now())) as now from tenure.schedules s
-    where s.key > ${afterKey} and s.zone_data collate "C" < ${computedWith} and s.rrule is not null
+    where s.key > ${afterKey} and s.zone_data collate "C" < ${computedWith} and s.rrule is not null and ${isUnfenced}
     order by s.key limit ${batch} for no key update skip locked`);
 }
 

@@ -3,8 +3,10 @@ import { type Queryable, queryJson } from "../../../libs/shared/database/queryab
 import { TenureError } from "../../../libs/shared/errors.ts";
 import type { Workspace } from "../../../libs/shared/workspaces/records.ts";
 import { type Kind, kindOrDefault } from "../kinds/kind.ts";
+import { requireUnfenced } from "../runs/fence.ts";
 import { selectStored, type StoredSchedule } from "../schedules/rows.ts";
 import {
+  isErasing,
   type LibraryContext,
   readClock,
   requireChangeable,
@@ -59,5 +61,6 @@ export async function lockWhere(
   );
   const { now, began } = await readClock(tx);
   for (const schedule of schedules) requireOneTransaction(began, schedule.began);
+  if (!isErasing(workspace)) requireUnfenced(schedules);
   return { schedules, now };
 }

@@ -74,6 +74,8 @@ const transitions = {
   forgive: { from: anyPhase, to: "same" },
   /** Its kind gets another name. */
   rename: { from: ["waiting", "offered"], to: "same" },
+  /** Its workspace is being moved, or has been. An envelope that is still in the stream then starts nothing. */
+  fence: { from: ["waiting", "offered"], to: "waiting" },
   /** Its schedule is being deleted, or is gone. */
   discard: { from: anyPhase, to: "gone" },
 } as const satisfies Record<string, Transition>;

@@ -12,7 +12,7 @@ import type { Message, UnknownEnum } from "@bufbuild/protobuf";
  * Describes the file tenure/lifecycle/v1/lifecycle.proto.
  */
 export const file_tenure_lifecycle_v1_lifecycle: GenFile = /*@__PURE__*/
-  fileDesc("CiN0ZW51cmUvbGlmZWN5Y2xlL3YxL2xpZmVjeWNsZS5wcm90bxITdGVudXJlLmxpZmVjeWNsZS52MSIRCg9EZXNjcmliZVJlcXVlc3QivAEKEERlc2NyaWJlUmVzcG9uc2USNgoMcGFydGljaXBhbnRzGAEgAygLMiAudGVudXJlLmxpZmVjeWNsZS52MS5QYXJ0aWNpcGFudBIYChB1bmNsYWltZWRfdGFibGVzGAIgAygJEg4KBmZhdWx0cxgDIAMoCRIYChB3b3Jrc3BhY2VfcmVjb3JkGAQgASgJEhUKDXJlY29yZF90YWJsZXMYBSADKAkSFQoNY29uZmlnX2RpZ2VzdBgGIAEoCSJxCgtQYXJ0aWNpcGFudBIMCgRuYW1lGAEgASgJEg4KBnRhYmxlcxgCIAMoCRIQCghkYXRhc2V0cxgDIAMoCRIyCgpvcGVyYXRpb25zGAQgAygOMh4udGVudXJlLmxpZmVjeWNsZS52MS5PcGVyYXRpb24iPQoQUHJvdmlzaW9uUmVxdWVzdBIUCgx3b3Jrc3BhY2VfaWQYASABKAkSEwoLcGFydGljaXBhbnQYAiABKAkiEwoRUHJvdmlzaW9uUmVzcG9uc2UiRQoYVmVyaWZ5UHJvdmlzaW9uZWRSZXF1ZXN0EhQKDHdvcmtzcGFjZV9pZBgBIAEoCRITCgtwYXJ0aWNpcGFudBgCIAEoCSJBChlWZXJpZnlQcm92aXNpb25lZFJlc3BvbnNlEhMKC3Byb3Zpc2lvbmVkGAEgASgIEg8KB21pc3NpbmcYAiADKAkiPQoQSW52ZW50b3J5UmVxdWVzdBIUCgx3b3Jrc3BhY2VfaWQYASABKAkSEwoLcGFydGljaXBhbnQYAiABKAkipQIKEUludmVudG9yeVJlc3BvbnNlEi4KBnRhYmxlcxgBIAMoCzIeLnRlbnVyZS5saWZlY3ljbGUudjEuVGFibGVSb3dzEhIKCnRvdGFsX3Jvd3MYAiABKAMSMwoIcmV0YWluZWQYAyADKAsyIS50ZW51cmUubGlmZWN5Y2xlLnYxLlJldGFpbmVkUm93cxI2Cgl3b3Jrc3BhY2UYBCABKAsyIy50ZW51cmUubGlmZWN5Y2xlLnYxLldvcmtzcGFjZVN0YXRlEi4KBnNoYXJlZBgFIAMoCzIeLnRlbnVyZS5saWZlY3ljbGUudjEuVGFibGVSb3dzEi8KB3Vub3duZWQYBiADKAsyHi50ZW51cmUubGlmZWN5Y2xlLnYxLlRhYmxlUm93cyJmChRQYXJ0aWNpcGFudEludmVudG9yeRITCgtwYXJ0aWNpcGFudBgBIAEoCRI5CglpbnZlbnRvcnkYAiABKAsyJi50ZW51cmUubGlmZWN5Y2xlLnYxLkludmVudG9yeVJlc3BvbnNlIicKCVRhYmxlUm93cxIMCgRuYW1lGAEgASgJEgwKBHJvd3MYAiABKAMicQoMUmV0YWluZWRSb3dzEgwKBG5hbWUYASABKAkSDAoEcm93cxgCIAEoAxIOCgZyZWFzb24YAyABKAkSGgoSYW5vbnltaXplZF9jb2x1bW5zGAQgAygJEhkKEXJvd3NfdG9fYW5vbnltaXplGAUgASgDIj4KDldvcmtzcGFjZVN0YXRlEgoKAmlkGAEgASgJEhAKCHN0YW5kaW5nGAIgASgJEg4KBnN0YXR1cxgDIAEoCSI8ChBQcmVmbGlnaHRSZXF1ZXN0EhQKDHdvcmtzcGFjZV9pZBgBIAEoCRISCgpiYXRjaF9zaXplGAIgASgFIpUBChFQcmVmbGlnaHRSZXNwb25zZRIwCglvYnN0YWNsZXMYASADKAsyHS50ZW51cmUubGlmZWN5Y2xlLnYxLk9ic3RhY2xlEj4KC2ludmVudG9yaWVzGAIgAygLMikudGVudXJlLmxpZmVjeWNsZS52MS5QYXJ0aWNpcGFudEludmVudG9yeRIOCgZ0aWNrZXQYAyABKAkiWQoIT2JzdGFjbGUSDgoGcmVhc29uGAEgASgJEg8KB21lc3NhZ2UYAiABKAkSDQoFdGFibGUYAyABKAkSDAoEcm93cxgEIAEoAxIPCgdzYW1wbGVzGAUgAygJIjsKE0lzc3VlUmVjZWlwdFJlcXVlc3QSFAoMd29ya3NwYWNlX2lkGAEgASgJEg4KBnRpY2tldBgCIAEoCSJnChRJc3N1ZVJlY2VpcHRSZXNwb25zZRIPCgdyZWNlaXB0GAEgASgJEj4KC2ludmVudG9yaWVzGAIgAygLMikudGVudXJlLmxpZmVjeWNsZS52MS5QYXJ0aWNpcGFudEludmVudG9yeSJdCgxQdXJnZVJlcXVlc3QSFAoMd29ya3NwYWNlX2lkGAEgASgJEhMKC3BhcnRpY2lwYW50GAIgASgJEhIKCmJhdGNoX3NpemUYAyABKAUSDgoGY3Vyc29yGAQgASgJIoIBCg1QdXJnZVJlc3BvbnNlEg0KBXRhYmxlGAEgASgJEhQKDGRlbGV0ZWRfcm93cxgCIAEoAxIOCgZjdXJzb3IYAyABKAkSDAoEZG9uZRgEIAEoCBIVCg11bmxpbmtlZF9yb3dzGAUgASgDEhcKD2Fub255bWl6ZWRfcm93cxgGIAEoAyIVChNIb2xkU25hcHNob3RSZXF1ZXN0IlYKFEhvbGRTbmFwc2hvdFJlc3BvbnNlEhAKCHNuYXBzaG90GAEgASgJEiwKCHRha2VuX2F0GAIgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcCJvChFQbGFuRXhwb3J0UmVxdWVzdBIUCgx3b3Jrc3BhY2VfaWQYASABKAkSEAoIc25hcHNob3QYAiABKAkSMgoOY3JlYXRlZF9iZWZvcmUYAyABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIqwBChJQbGFuRXhwb3J0UmVzcG9uc2USNgoJd29ya3NwYWNlGAEgASgLMiMudGVudXJlLmxpZmVjeWNsZS52MS5Xb3Jrc3BhY2VTdGF0ZRIuCghkYXRhc2V0cxgCIAMoCzIcLnRlbnVyZS5saWZlY3ljbGUudjEuRGF0YXNldBIuCghsZWZ0X291dBgDIAMoCzIcLnRlbnVyZS5saWZlY3ljbGUudjEuTGVmdE91dCJ9CgdEYXRhc2V0EhMKC3BhcnRpY2lwYW50GAEgASgJEgwKBG5hbWUYAiABKAkSLAoHY29sdW1ucxgDIAMoCzIbLnRlbnVyZS5saWZlY3ljbGUudjEuQ29sdW1uEhMKC3ByaW1hcnlfa2V5GAQgAygJEgwKBHJvd3MYBSABKAMiXwoGQ29sdW1uEgwKBG5hbWUYASABKAkSDAoEdHlwZRgCIAEoCRIQCghudWxsYWJsZRgDIAEoCBIRCglmaWxsZWRfYnkYBCABKAkSFAoMbGFyZ2Vfb2JqZWN0GAUgASgIIkYKB0xlZnRPdXQSDwoHZGF0YXNldBgBIAEoCRIMCgR3aGF0GAIgASgJEg4KBmNvbHVtbhgDIAEoCRIMCgRrZXlzGAQgAygJIkkKFFJlc2VydmVQcmVmaXhSZXF1ZXN0Eg4KBmJ1Y2tldBgBIAEoCRIOCgZwcmVmaXgYAiABKAkSEQoJZXhwb3J0X2lkGAMgASgJIhcKFVJlc2VydmVQcmVmaXhSZXNwb25zZSLkAQoNRXhwb3J0UmVxdWVzdBIUCgx3b3Jrc3BhY2VfaWQYASABKAkSEwoLcGFydGljaXBhbnQYAiABKAkSDwoHZGF0YXNldBgDIAEoCRIOCgZidWNrZXQYBCABKAkSDgoGcHJlZml4GAUgASgJEhIKCmJhdGNoX3NpemUYBiABKAUSMgoOY3JlYXRlZF9iZWZvcmUYByABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEg4KBmN1cnNvchgIIAEoCRIQCghzbmFwc2hvdBgJIAEoCRINCgVzcGxpdBgKIAEoCCKjAQoORXhwb3J0UmVzcG9uc2USJwoEcGFydBgBIAEoCzIZLnRlbnVyZS5saWZlY3ljbGUudjEuUGFydBIOCgZjdXJzb3IYAiABKAkSDAoEZG9uZRgDIAEoCBI2Cgl3b3Jrc3BhY2UYBCABKAsyIy50ZW51cmUubGlmZWN5Y2xlLnYxLldvcmtzcGFjZVN0YXRlEhIKCm5leHRfcmFuZ2UYBSABKAkiQwoEUGFydBILCgNrZXkYASABKAkSDwoHcmVjb3JkcxgCIAEoAxINCgVieXRlcxgDIAEoAxIOCgZzaGEyNTYYBCABKAkidQoUU3RhZ2VNYW5pZmVzdFJlcXVlc3QSFAoMd29ya3NwYWNlX2lkGAEgASgJEg4KBmJ1Y2tldBgCIAEoCRIOCgZwcmVmaXgYAyABKAkSEAoIbWFuaWZlc3QYBCABKAkSFQoNbWFuaWZlc3RfZ3ppcBgFIAEoDCIkChVTdGFnZU1hbmlmZXN0UmVzcG9uc2USCwoDa2V5GAEgASgJKqUBCglPcGVyYXRpb24SGQoVT1BFUkFUSU9OX1VOU1BFQ0lGSUVEEAASFwoTT1BFUkFUSU9OX1BST1ZJU0lPThABEiAKHE9QRVJBVElPTl9WRVJJRllfUFJPVklTSU9ORUQQAhIXChNPUEVSQVRJT05fSU5WRU5UT1JZEAMSEwoPT1BFUkFUSU9OX1BVUkdFEAQSFAoQT1BFUkFUSU9OX0VYUE9SVBAFMpEJChBMaWZlY3ljbGVTZXJ2aWNlElcKCERlc2NyaWJlEiQudGVudXJlLmxpZmVjeWNsZS52MS5EZXNjcmliZVJlcXVlc3QaJS50ZW51cmUubGlmZWN5Y2xlLnYxLkRlc2NyaWJlUmVzcG9uc2USWgoJUHJvdmlzaW9uEiUudGVudXJlLmxpZmVjeWNsZS52MS5Qcm92aXNpb25SZXF1ZXN0GiYudGVudXJlLmxpZmVjeWNsZS52MS5Qcm92aXNpb25SZXNwb25zZRJyChFWZXJpZnlQcm92aXNpb25lZBItLnRlbnVyZS5saWZlY3ljbGUudjEuVmVyaWZ5UHJvdmlzaW9uZWRSZXF1ZXN0Gi4udGVudXJlLmxpZmVjeWNsZS52MS5WZXJpZnlQcm92aXNpb25lZFJlc3BvbnNlEloKCUludmVudG9yeRIlLnRlbnVyZS5saWZlY3ljbGUudjEuSW52ZW50b3J5UmVxdWVzdBomLnRlbnVyZS5saWZlY3ljbGUudjEuSW52ZW50b3J5UmVzcG9uc2USWgoJUHJlZmxpZ2h0EiUudGVudXJlLmxpZmVjeWNsZS52MS5QcmVmbGlnaHRSZXF1ZXN0GiYudGVudXJlLmxpZmVjeWNsZS52MS5QcmVmbGlnaHRSZXNwb25zZRJOCgVQdXJnZRIhLnRlbnVyZS5saWZlY3ljbGUudjEuUHVyZ2VSZXF1ZXN0GiIudGVudXJlLmxpZmVjeWNsZS52MS5QdXJnZVJlc3BvbnNlEmMKDElzc3VlUmVjZWlwdBIoLnRlbnVyZS5saWZlY3ljbGUudjEuSXNzdWVSZWNlaXB0UmVxdWVzdBopLnRlbnVyZS5saWZlY3ljbGUudjEuSXNzdWVSZWNlaXB0UmVzcG9uc2USZQoMSG9sZFNuYXBzaG90EigudGVudXJlLmxpZmVjeWNsZS52MS5Ib2xkU25hcHNob3RSZXF1ZXN0GikudGVudXJlLmxpZmVjeWNsZS52MS5Ib2xkU25hcHNob3RSZXNwb25zZTABEl0KClBsYW5FeHBvcnQSJi50ZW51cmUubGlmZWN5Y2xlLnYxLlBsYW5FeHBvcnRSZXF1ZXN0GicudGVudXJlLmxpZmVjeWNsZS52MS5QbGFuRXhwb3J0UmVzcG9uc2USZgoNUmVzZXJ2ZVByZWZpeBIpLnRlbnVyZS5saWZlY3ljbGUudjEuUmVzZXJ2ZVByZWZpeFJlcXVlc3QaKi50ZW51cmUubGlmZWN5Y2xlLnYxLlJlc2VydmVQcmVmaXhSZXNwb25zZRJRCgZFeHBvcnQSIi50ZW51cmUubGlmZWN5Y2xlLnYxLkV4cG9ydFJlcXVlc3QaIy50ZW51cmUubGlmZWN5Y2xlLnYxLkV4cG9ydFJlc3BvbnNlEmYKDVN0YWdlTWFuaWZlc3QSKS50ZW51cmUubGlmZWN5Y2xlLnYxLlN0YWdlTWFuaWZlc3RSZXF1ZXN0GioudGVudXJlLmxpZmVjeWNsZS52MS5TdGFnZU1hbmlmZXN0UmVzcG9uc2ViBnByb3RvMw", [file_google_protobuf_timestamp]);
+  fileDesc("CiN0ZW51cmUvbGlmZWN5Y2xlL3YxL2xpZmVjeWNsZS5wcm90bxITdGVudXJlLmxpZmVjeWNsZS52MSIRCg9EZXNjcmliZVJlcXVlc3QivAEKEERlc2NyaWJlUmVzcG9uc2USNgoMcGFydGljaXBhbnRzGAEgAygLMiAudGVudXJlLmxpZmVjeWNsZS52MS5QYXJ0aWNpcGFudBIYChB1bmNsYWltZWRfdGFibGVzGAIgAygJEg4KBmZhdWx0cxgDIAMoCRIYChB3b3Jrc3BhY2VfcmVjb3JkGAQgASgJEhUKDXJlY29yZF90YWJsZXMYBSADKAkSFQoNY29uZmlnX2RpZ2VzdBgGIAEoCSJxCgtQYXJ0aWNpcGFudBIMCgRuYW1lGAEgASgJEg4KBnRhYmxlcxgCIAMoCRIQCghkYXRhc2V0cxgDIAMoCRIyCgpvcGVyYXRpb25zGAQgAygOMh4udGVudXJlLmxpZmVjeWNsZS52MS5PcGVyYXRpb24iPQoQUHJvdmlzaW9uUmVxdWVzdBIUCgx3b3Jrc3BhY2VfaWQYASABKAkSEwoLcGFydGljaXBhbnQYAiABKAkiEwoRUHJvdmlzaW9uUmVzcG9uc2UiRQoYVmVyaWZ5UHJvdmlzaW9uZWRSZXF1ZXN0EhQKDHdvcmtzcGFjZV9pZBgBIAEoCRITCgtwYXJ0aWNpcGFudBgCIAEoCSJBChlWZXJpZnlQcm92aXNpb25lZFJlc3BvbnNlEhMKC3Byb3Zpc2lvbmVkGAEgASgIEg8KB21pc3NpbmcYAiADKAkiPQoQSW52ZW50b3J5UmVxdWVzdBIUCgx3b3Jrc3BhY2VfaWQYASABKAkSEwoLcGFydGljaXBhbnQYAiABKAkipQIKEUludmVudG9yeVJlc3BvbnNlEi4KBnRhYmxlcxgBIAMoCzIeLnRlbnVyZS5saWZlY3ljbGUudjEuVGFibGVSb3dzEhIKCnRvdGFsX3Jvd3MYAiABKAMSMwoIcmV0YWluZWQYAyADKAsyIS50ZW51cmUubGlmZWN5Y2xlLnYxLlJldGFpbmVkUm93cxI2Cgl3b3Jrc3BhY2UYBCABKAsyIy50ZW51cmUubGlmZWN5Y2xlLnYxLldvcmtzcGFjZVN0YXRlEi4KBnNoYXJlZBgFIAMoCzIeLnRlbnVyZS5saWZlY3ljbGUudjEuVGFibGVSb3dzEi8KB3Vub3duZWQYBiADKAsyHi50ZW51cmUubGlmZWN5Y2xlLnYxLlRhYmxlUm93cyJmChRQYXJ0aWNpcGFudEludmVudG9yeRITCgtwYXJ0aWNpcGFudBgBIAEoCRI5CglpbnZlbnRvcnkYAiABKAsyJi50ZW51cmUubGlmZWN5Y2xlLnYxLkludmVudG9yeVJlc3BvbnNlIicKCVRhYmxlUm93cxIMCgRuYW1lGAEgASgJEgwKBHJvd3MYAiABKAMicQoMUmV0YWluZWRSb3dzEgwKBG5hbWUYASABKAkSDAoEcm93cxgCIAEoAxIOCgZyZWFzb24YAyABKAkSGgoSYW5vbnltaXplZF9jb2x1bW5zGAQgAygJEhkKEXJvd3NfdG9fYW5vbnltaXplGAUgASgDIj4KDldvcmtzcGFjZVN0YXRlEgoKAmlkGAEgASgJEhAKCHN0YW5kaW5nGAIgASgJEg4KBnN0YXR1cxgDIAEoCSI8ChBQcmVmbGlnaHRSZXF1ZXN0EhQKDHdvcmtzcGFjZV9pZBgBIAEoCRISCgpiYXRjaF9zaXplGAIgASgFIpUBChFQcmVmbGlnaHRSZXNwb25zZRIwCglvYnN0YWNsZXMYASADKAsyHS50ZW51cmUubGlmZWN5Y2xlLnYxLk9ic3RhY2xlEj4KC2ludmVudG9yaWVzGAIgAygLMikudGVudXJlLmxpZmVjeWNsZS52MS5QYXJ0aWNpcGFudEludmVudG9yeRIOCgZ0aWNrZXQYAyABKAkiWQoIT2JzdGFjbGUSDgoGcmVhc29uGAEgASgJEg8KB21lc3NhZ2UYAiABKAkSDQoFdGFibGUYAyABKAkSDAoEcm93cxgEIAEoAxIPCgdzYW1wbGVzGAUgAygJIjsKE0lzc3VlUmVjZWlwdFJlcXVlc3QSFAoMd29ya3NwYWNlX2lkGAEgASgJEg4KBnRpY2tldBgCIAEoCSJnChRJc3N1ZVJlY2VpcHRSZXNwb25zZRIPCgdyZWNlaXB0GAEgASgJEj4KC2ludmVudG9yaWVzGAIgAygLMikudGVudXJlLmxpZmVjeWNsZS52MS5QYXJ0aWNpcGFudEludmVudG9yeSJdCgxQdXJnZVJlcXVlc3QSFAoMd29ya3NwYWNlX2lkGAEgASgJEhMKC3BhcnRpY2lwYW50GAIgASgJEhIKCmJhdGNoX3NpemUYAyABKAUSDgoGY3Vyc29yGAQgASgJIoIBCg1QdXJnZVJlc3BvbnNlEg0KBXRhYmxlGAEgASgJEhQKDGRlbGV0ZWRfcm93cxgCIAEoAxIOCgZjdXJzb3IYAyABKAkSDAoEZG9uZRgEIAEoCBIVCg11bmxpbmtlZF9yb3dzGAUgASgDEhcKD2Fub255bWl6ZWRfcm93cxgGIAEoAyIVChNIb2xkU25hcHNob3RSZXF1ZXN0IlYKFEhvbGRTbmFwc2hvdFJlc3BvbnNlEhAKCHNuYXBzaG90GAEgASgJEiwKCHRha2VuX2F0GAIgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcCKBAQoRUGxhbkV4cG9ydFJlcXVlc3QSFAoMd29ya3NwYWNlX2lkGAEgASgJEhAKCHNuYXBzaG90GAIgASgJEjIKDmNyZWF0ZWRfYmVmb3JlGAMgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIQCghtb3ZlX2tleRgEIAEoDCKsAQoSUGxhbkV4cG9ydFJlc3BvbnNlEjYKCXdvcmtzcGFjZRgBIAEoCzIjLnRlbnVyZS5saWZlY3ljbGUudjEuV29ya3NwYWNlU3RhdGUSLgoIZGF0YXNldHMYAiADKAsyHC50ZW51cmUubGlmZWN5Y2xlLnYxLkRhdGFzZXQSLgoIbGVmdF9vdXQYAyADKAsyHC50ZW51cmUubGlmZWN5Y2xlLnYxLkxlZnRPdXQifQoHRGF0YXNldBITCgtwYXJ0aWNpcGFudBgBIAEoCRIMCgRuYW1lGAIgASgJEiwKB2NvbHVtbnMYAyADKAsyGy50ZW51cmUubGlmZWN5Y2xlLnYxLkNvbHVtbhITCgtwcmltYXJ5X2tleRgEIAMoCRIMCgRyb3dzGAUgASgDIl8KBkNvbHVtbhIMCgRuYW1lGAEgASgJEgwKBHR5cGUYAiABKAkSEAoIbnVsbGFibGUYAyABKAgSEQoJZmlsbGVkX2J5GAQgASgJEhQKDGxhcmdlX29iamVjdBgFIAEoCCJGCgdMZWZ0T3V0Eg8KB2RhdGFzZXQYASABKAkSDAoEd2hhdBgCIAEoCRIOCgZjb2x1bW4YAyABKAkSDAoEa2V5cxgEIAMoCSJJChRSZXNlcnZlUHJlZml4UmVxdWVzdBIOCgZidWNrZXQYASABKAkSDgoGcHJlZml4GAIgASgJEhEKCWV4cG9ydF9pZBgDIAEoCSIXChVSZXNlcnZlUHJlZml4UmVzcG9uc2Ui9gEKDUV4cG9ydFJlcXVlc3QSFAoMd29ya3NwYWNlX2lkGAEgASgJEhMKC3BhcnRpY2lwYW50GAIgASgJEg8KB2RhdGFzZXQYAyABKAkSDgoGYnVja2V0GAQgASgJEg4KBnByZWZpeBgFIAEoCRISCgpiYXRjaF9zaXplGAYgASgFEjIKDmNyZWF0ZWRfYmVmb3JlGAcgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIOCgZjdXJzb3IYCCABKAkSEAoIc25hcHNob3QYCSABKAkSDQoFc3BsaXQYCiABKAgSEAoIbW92ZV9rZXkYCyABKAwiowEKDkV4cG9ydFJlc3BvbnNlEicKBHBhcnQYASABKAsyGS50ZW51cmUubGlmZWN5Y2xlLnYxLlBhcnQSDgoGY3Vyc29yGAIgASgJEgwKBGRvbmUYAyABKAgSNgoJd29ya3NwYWNlGAQgASgLMiMudGVudXJlLmxpZmVjeWNsZS52MS5Xb3Jrc3BhY2VTdGF0ZRISCgpuZXh0X3JhbmdlGAUgASgJIkMKBFBhcnQSCwoDa2V5GAEgASgJEg8KB3JlY29yZHMYAiABKAMSDQoFYnl0ZXMYAyABKAMSDgoGc2hhMjU2GAQgASgJIocBChRTdGFnZU1hbmlmZXN0UmVxdWVzdBIUCgx3b3Jrc3BhY2VfaWQYASABKAkSDgoGYnVja2V0GAIgASgJEg4KBnByZWZpeBgDIAEoCRIQCghtYW5pZmVzdBgEIAEoCRIVCg1tYW5pZmVzdF9nemlwGAUgASgMEhAKCG1vdmVfa2V5GAYgASgMIiQKFVN0YWdlTWFuaWZlc3RSZXNwb25zZRILCgNrZXkYASABKAkifAoMSW1wb3J0U291cmNlEg4KBmJ1Y2tldBgBIAEoCRIOCgZwcmVmaXgYAiABKAkSFwoPbWFuaWZlc3Rfc2hhMjU2GAMgASgJEgwKBHNraXAYBCADKAkSEwoLa2VlcF9zaGFyZWQYBSADKAkSEAoIbW92ZV9rZXkYBiABKAwiXAoRUGxhbkltcG9ydFJlcXVlc3QSFAoMd29ya3NwYWNlX2lkGAEgASgJEjEKBnNvdXJjZRgCIAEoCzIhLnRlbnVyZS5saWZlY3ljbGUudjEuSW1wb3J0U291cmNlIowCChJQbGFuSW1wb3J0UmVzcG9uc2USNgoJd29ya3NwYWNlGAEgASgLMiMudGVudXJlLmxpZmVjeWNsZS52MS5Xb3Jrc3BhY2VTdGF0ZRIXCg9tYW5pZmVzdF9zaGEyNTYYAiABKAkSMAoJb2JzdGFjbGVzGAMgAygLMh0udGVudXJlLmxpZmVjeWNsZS52MS5PYnN0YWNsZRIyCgZ0YWJsZXMYBCADKAsyIi50ZW51cmUubGlmZWN5Y2xlLnYxLkltcG9ydGVkVGFibGUSDwoHc2tpcHBlZBgFIAMoCRIuCghsZWZ0X291dBgGIAMoCzIcLnRlbnVyZS5saWZlY3ljbGUudjEuTGVmdE91dCKCAQoNSW1wb3J0ZWRUYWJsZRIMCgRuYW1lGAEgASgJEg8KB2NvbHVtbnMYAiADKAkSDQoFcGFydHMYAyABKAUSDwoHcmVjb3JkcxgEIAEoAxIMCgRyb3dzGAUgASgDEg4KBnNoYXJlZBgGIAEoCBIUCgxzaWRlX2J5X3NpZGUYByABKAgiIwoGRGlnZXN0EgwKBHJvd3MYASABKAMSCwoDc3VtGAIgASgJInoKEkNoZWNrSW1wb3J0UmVxdWVzdBIUCgx3b3Jrc3BhY2VfaWQYASABKAkSMQoGc291cmNlGAIgASgLMiEudGVudXJlLmxpZmVjeWNsZS52MS5JbXBvcnRTb3VyY2USDQoFdGFibGUYAyABKAkSDAoEcGFydBgEIAEoBSKxAgoTQ2hlY2tJbXBvcnRSZXNwb25zZRIwCglvYnN0YWNsZXMYASADKAsyHS50ZW51cmUubGlmZWN5Y2xlLnYxLk9ic3RhY2xlEisKBmRpZ2VzdBgCIAEoCzIbLnRlbnVyZS5saWZlY3ljbGUudjEuRGlnZXN0EiwKB3ByZXNlbnQYAyABKAsyGy50ZW51cmUubGlmZWN5Y2xlLnYxLkRpZ2VzdBI3Cg1zZXF1ZW5jZV9rZXlzGAQgAygLMiAudGVudXJlLmxpZmVjeWNsZS52MS5TZXF1ZW5jZUtleRIoCgNoYXMYBSADKAsyGy50ZW51cmUubGlmZWN5Y2xlLnYxLktleVNldBIqCgVuZWVkcxgGIAMoCzIbLnRlbnVyZS5saWZlY3ljbGUudjEuS2V5U2V0IjsKC1NlcXVlbmNlS2V5Eg0KBXRhYmxlGAEgASgJEg4KBmNvbHVtbhgCIAEoCRINCgV2YWx1ZRgDIAEoAyI7CgZLZXlTZXQSDAoEbmFtZRgBIAEoCRIOCgZoYXNoZXMYAiABKAwSEwoLZm9yZWlnbl9rZXkYAyABKAkiXwoXQWR2YW5jZVNlcXVlbmNlc1JlcXVlc3QSFAoMd29ya3NwYWNlX2lkGAEgASgJEi4KBGtleXMYAiADKAsyIC50ZW51cmUubGlmZWN5Y2xlLnYxLlNlcXVlbmNlS2V5IhoKGEFkdmFuY2VTZXF1ZW5jZXNSZXNwb25zZSJ1Cg1JbXBvcnRSZXF1ZXN0EhQKDHdvcmtzcGFjZV9pZBgBIAEoCRIxCgZzb3VyY2UYAiABKAsyIS50ZW51cmUubGlmZWN5Y2xlLnYxLkltcG9ydFNvdXJjZRINCgV0YWJsZRgDIAEoCRIMCgRwYXJ0GAQgASgFIkEKDkltcG9ydFJlc3BvbnNlEgwKBHJvd3MYASABKAMSEQoJbmV4dF9wYXJ0GAIgASgFEg4KBnRhYmxlcxgDIAMoCSJcChJEaWdlc3RUYWJsZVJlcXVlc3QSFAoMd29ya3NwYWNlX2lkGAEgASgJEg0KBXRhYmxlGAIgASgJEg8KB2NvbHVtbnMYAyADKAkSEAoIbW92ZV9rZXkYBCABKAwiQgoTRGlnZXN0VGFibGVSZXNwb25zZRIrCgZkaWdlc3QYASABKAsyGy50ZW51cmUubGlmZWN5Y2xlLnYxLkRpZ2VzdCIzCgRNb3ZlEg0KBXN0YXRlGAEgASgJEgoKAmlkGAIgASgJEhAKCG90aGVyX2lkGAMgASgJIiYKDkdldE1vdmVSZXF1ZXN0EhQKDHdvcmtzcGFjZV9pZBgBIAEoCSJyCg9HZXRNb3ZlUmVzcG9uc2USNgoJd29ya3NwYWNlGAEgASgLMiMudGVudXJlLmxpZmVjeWNsZS52MS5Xb3Jrc3BhY2VTdGF0ZRInCgRtb3ZlGAIgASgLMhkudGVudXJlLmxpZmVjeWNsZS52MS5Nb3ZlIlcKEkFkdmFuY2VNb3ZlUmVxdWVzdBIUCgx3b3Jrc3BhY2VfaWQYASABKAkSDQoFc3RhdGUYAiABKAkSCgoCaWQYAyABKAkSEAoIb3RoZXJfaWQYBCABKAkiPgoTQWR2YW5jZU1vdmVSZXNwb25zZRInCgRtb3ZlGAEgASgLMhkudGVudXJlLmxpZmVjeWNsZS52MS5Nb3ZlKqUBCglPcGVyYXRpb24SGQoVT1BFUkFUSU9OX1VOU1BFQ0lGSUVEEAASFwoTT1BFUkFUSU9OX1BST1ZJU0lPThABEiAKHE9QRVJBVElPTl9WRVJJRllfUFJPVklTSU9ORUQQAhIXChNPUEVSQVRJT05fSU5WRU5UT1JZEAMSEwoPT1BFUkFUSU9OX1BVUkdFEAQSFAoQT1BFUkFUSU9OX0VYUE9SVBAFMrAOChBMaWZlY3ljbGVTZXJ2aWNlElcKCERlc2NyaWJlEiQudGVudXJlLmxpZmVjeWNsZS52MS5EZXNjcmliZVJlcXVlc3QaJS50ZW51cmUubGlmZWN5Y2xlLnYxLkRlc2NyaWJlUmVzcG9uc2USWgoJUHJvdmlzaW9uEiUudGVudXJlLmxpZmVjeWNsZS52MS5Qcm92aXNpb25SZXF1ZXN0GiYudGVudXJlLmxpZmVjeWNsZS52MS5Qcm92aXNpb25SZXNwb25zZRJyChFWZXJpZnlQcm92aXNpb25lZBItLnRlbnVyZS5saWZlY3ljbGUudjEuVmVyaWZ5UHJvdmlzaW9uZWRSZXF1ZXN0Gi4udGVudXJlLmxpZmVjeWNsZS52MS5WZXJpZnlQcm92aXNpb25lZFJlc3BvbnNlEloKCUludmVudG9yeRIlLnRlbnVyZS5saWZlY3ljbGUudjEuSW52ZW50b3J5UmVxdWVzdBomLnRlbnVyZS5saWZlY3ljbGUudjEuSW52ZW50b3J5UmVzcG9uc2USWgoJUHJlZmxpZ2h0EiUudGVudXJlLmxpZmVjeWNsZS52MS5QcmVmbGlnaHRSZXF1ZXN0GiYudGVudXJlLmxpZmVjeWNsZS52MS5QcmVmbGlnaHRSZXNwb25zZRJOCgVQdXJnZRIhLnRlbnVyZS5saWZlY3ljbGUudjEuUHVyZ2VSZXF1ZXN0GiIudGVudXJlLmxpZmVjeWNsZS52MS5QdXJnZVJlc3BvbnNlEmMKDElzc3VlUmVjZWlwdBIoLnRlbnVyZS5saWZlY3ljbGUudjEuSXNzdWVSZWNlaXB0UmVxdWVzdBopLnRlbnVyZS5saWZlY3ljbGUudjEuSXNzdWVSZWNlaXB0UmVzcG9uc2USZQoMSG9sZFNuYXBzaG90EigudGVudXJlLmxpZmVjeWNsZS52MS5Ib2xkU25hcHNob3RSZXF1ZXN0GikudGVudXJlLmxpZmVjeWNsZS52MS5Ib2xkU25hcHNob3RSZXNwb25zZTABEl0KClBsYW5FeHBvcnQSJi50ZW51cmUubGlmZWN5Y2xlLnYxLlBsYW5FeHBvcnRSZXF1ZXN0GicudGVudXJlLmxpZmVjeWNsZS52MS5QbGFuRXhwb3J0UmVzcG9uc2USZgoNUmVzZXJ2ZVByZWZpeBIpLnRlbnVyZS5saWZlY3ljbGUudjEuUmVzZXJ2ZVByZWZpeFJlcXVlc3QaKi50ZW51cmUubGlmZWN5Y2xlLnYxLlJlc2VydmVQcmVmaXhSZXNwb25zZRJRCgZFeHBvcnQSIi50ZW51cmUubGlmZWN5Y2xlLnYxLkV4cG9ydFJlcXVlc3QaIy50ZW51cmUubGlmZWN5Y2xlLnYxLkV4cG9ydFJlc3BvbnNlEmYKDVN0YWdlTWFuaWZlc3QSKS50ZW51cmUubGlmZWN5Y2xlLnYxLlN0YWdlTWFuaWZlc3RSZXF1ZXN0GioudGVudXJlLmxpZmVjeWNsZS52MS5TdGFnZU1hbmlmZXN0UmVzcG9uc2USXQoKUGxhbkltcG9ydBImLnRlbnVyZS5saWZlY3ljbGUudjEuUGxhbkltcG9ydFJlcXVlc3QaJy50ZW51cmUubGlmZWN5Y2xlLnYxLlBsYW5JbXBvcnRSZXNwb25zZRJgCgtDaGVja0ltcG9ydBInLnRlbnVyZS5saWZlY3ljbGUudjEuQ2hlY2tJbXBvcnRSZXF1ZXN0GigudGVudXJlLmxpZmVjeWNsZS52MS5DaGVja0ltcG9ydFJlc3BvbnNlEm8KEEFkdmFuY2VTZXF1ZW5jZXMSLC50ZW51cmUubGlmZWN5Y2xlLnYxLkFkdmFuY2VTZXF1ZW5jZXNSZXF1ZXN0Gi0udGVudXJlLmxpZmVjeWNsZS52MS5BZHZhbmNlU2VxdWVuY2VzUmVzcG9uc2USUQoGSW1wb3J0EiIudGVudXJlLmxpZmVjeWNsZS52MS5JbXBvcnRSZXF1ZXN0GiMudGVudXJlLmxpZmVjeWNsZS52MS5JbXBvcnRSZXNwb25zZRJgCgtEaWdlc3RUYWJsZRInLnRlbnVyZS5saWZlY3ljbGUudjEuRGlnZXN0VGFibGVSZXF1ZXN0GigudGVudXJlLmxpZmVjeWNsZS52MS5EaWdlc3RUYWJsZVJlc3BvbnNlElQKB0dldE1vdmUSIy50ZW51cmUubGlmZWN5Y2xlLnYxLkdldE1vdmVSZXF1ZXN0GiQudGVudXJlLmxpZmVjeWNsZS52MS5HZXRNb3ZlUmVzcG9uc2USYAoLQWR2YW5jZU1vdmUSJy50ZW51cmUubGlmZWN5Y2xlLnYxLkFkdmFuY2VNb3ZlUmVxdWVzdBooLnRlbnVyZS5saWZlY3ljbGUudjEuQWR2YW5jZU1vdmVSZXNwb25zZWIGcHJvdG8z", [file_google_protobuf_timestamp]);
 
 /**
  * @generated from message tenure.lifecycle.v1.DescribeRequest
@@ -745,6 +745,13 @@ export type PlanExportRequest = Message<"tenure.lifecycle.v1.PlanExportRequest">
    * @generated from field: google.protobuf.Timestamp created_before = 3;
    */
   createdBefore?: Timestamp | undefined;
+
+  /**
+   * As in Export.
+   *
+   * @generated from field: bytes move_key = 4;
+   */
+  moveKey: Uint8Array;
 };
 
 /**
@@ -1049,6 +1056,14 @@ export type ExportRequest = Message<"tenure.lifecycle.v1.ExportRequest"> & {
    * @generated from field: bool split = 10;
    */
   split: boolean;
+
+  /**
+   * For a move: 32 random bytes. Nothing is then omitted, redacted or refused as a secret, and the part is encrypted
+   * with this key, which the service does not keep. `bytes` and `sha256` are then of the part before encryption.
+   *
+   * @generated from field: bytes move_key = 11;
+   */
+  moveKey: Uint8Array;
 };
 
 /**
@@ -1186,6 +1201,13 @@ export type StageManifestRequest = Message<"tenure.lifecycle.v1.StageManifestReq
    * @generated from field: bytes manifest_gzip = 5;
    */
   manifestGzip: Uint8Array;
+
+  /**
+   * As in Export.
+   *
+   * @generated from field: bytes move_key = 6;
+   */
+  moveKey: Uint8Array;
 };
 
 /**
@@ -1213,6 +1235,704 @@ export type StageManifestResponse = Message<"tenure.lifecycle.v1.StageManifestRe
  */
 export const StageManifestResponseSchema: GenMessage<StageManifestResponse> = /*@__PURE__*/
   messageDesc(file_tenure_lifecycle_v1_lifecycle, 33);
+
+/**
+ * The export to load, and how. Give the same in every call of one import.
+ *
+ * @generated from message tenure.lifecycle.v1.ImportSource
+ */
+export type ImportSource = Message<"tenure.lifecycle.v1.ImportSource"> & {
+  /**
+   * Required. As in Export.
+   *
+   * @generated from field: string bucket = 1;
+   */
+  bucket: string;
+
+  /**
+   * Required. Where `manifest.json` is. It need not be where the export was first staged.
+   *
+   * @generated from field: string prefix = 2;
+   */
+  prefix: string;
+
+  /**
+   * From PlanImport; `failed_precondition` if the manifest has changed since. Empty accepts any, and is slower.
+   *
+   * @generated from field: string manifest_sha256 = 3;
+   */
+  manifestSha256: string;
+
+  /**
+   * Datasets that are not to be loaded. A name that the export lacks is `invalid_argument`.
+   *
+   * @generated from field: repeated string skip = 4;
+   */
+  skip: string[];
+
+  /**
+   * `ownedBy` tables in which a row with the same key is the same thing, even if its values differ. The database's row
+   * is kept, with the rows under it. Any other table is `invalid_argument`.
+   *
+   * @generated from field: repeated string keep_shared = 5;
+   */
+  keepShared: string[];
+
+  /**
+   * The key of a move's export. Schedules then keep their state, and Import needs the move to be `arriving`.
+   *
+   * @generated from field: bytes move_key = 6;
+   */
+  moveKey: Uint8Array;
+};
+
+/**
+ * Describes the message tenure.lifecycle.v1.ImportSource.
+ * Use `create(ImportSourceSchema)` to create a new message.
+ */
+export const ImportSourceSchema: GenMessage<ImportSource> = /*@__PURE__*/
+  messageDesc(file_tenure_lifecycle_v1_lifecycle, 34);
+
+/**
+ * @generated from message tenure.lifecycle.v1.PlanImportRequest
+ */
+export type PlanImportRequest = Message<"tenure.lifecycle.v1.PlanImportRequest"> & {
+  /**
+   * Required. `not_found` if there is no such workspace. Any standing will do.
+   *
+   * @generated from field: string workspace_id = 1;
+   */
+  workspaceId: string;
+
+  /**
+   * Required.
+   *
+   * @generated from field: tenure.lifecycle.v1.ImportSource source = 2;
+   */
+  source?: ImportSource | undefined;
+};
+
+/**
+ * Describes the message tenure.lifecycle.v1.PlanImportRequest.
+ * Use `create(PlanImportRequestSchema)` to create a new message.
+ */
+export const PlanImportRequestSchema: GenMessage<PlanImportRequest> = /*@__PURE__*/
+  messageDesc(file_tenure_lifecycle_v1_lifecycle, 35);
+
+/**
+ * @generated from message tenure.lifecycle.v1.PlanImportResponse
+ */
+export type PlanImportResponse = Message<"tenure.lifecycle.v1.PlanImportResponse"> & {
+  /**
+   * The workspace's record as this call read it. Always set.
+   *
+   * @generated from field: tenure.lifecycle.v1.WorkspaceState workspace = 1;
+   */
+  workspace?: WorkspaceState | undefined;
+
+  /**
+   * For the later calls' `source`.
+   *
+   * @generated from field: string manifest_sha256 = 2;
+   */
+  manifestSha256: string;
+
+  /**
+   * Do not go on unless this is empty.
+   *
+   * @generated from field: repeated tenure.lifecycle.v1.Obstacle obstacles = 3;
+   */
+  obstacles: Obstacle[];
+
+  /**
+   * In the order in which to check and load them.
+   *
+   * @generated from field: repeated tenure.lifecycle.v1.ImportedTable tables = 4;
+   */
+  tables: ImportedTable[];
+
+  /**
+   * The datasets that have records and are not loaded, the workspace's record among them.
+   *
+   * @generated from field: repeated string skipped = 5;
+   */
+  skipped: string[];
+
+  /**
+   * As the manifest lists it.
+   *
+   * @generated from field: repeated tenure.lifecycle.v1.LeftOut left_out = 6;
+   */
+  leftOut: LeftOut[];
+};
+
+/**
+ * Describes the message tenure.lifecycle.v1.PlanImportResponse.
+ * Use `create(PlanImportResponseSchema)` to create a new message.
+ */
+export const PlanImportResponseSchema: GenMessage<PlanImportResponse> = /*@__PURE__*/
+  messageDesc(file_tenure_lifecycle_v1_lifecycle, 36);
+
+/**
+ * @generated from message tenure.lifecycle.v1.ImportedTable
+ */
+export type ImportedTable = Message<"tenure.lifecycle.v1.ImportedTable"> & {
+  /**
+   * As in Describe.
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * Those that digests cover, for DigestTable. Empty if it has no part.
+   *
+   * @generated from field: repeated string columns = 2;
+   */
+  columns: string[];
+
+  /**
+   * How many parts it has. They are numbered from 0.
+   *
+   * @generated from field: int32 parts = 3;
+   */
+  parts: number;
+
+  /**
+   * How many records they have.
+   *
+   * @generated from field: int64 records = 4;
+   */
+  records: bigint;
+
+  /**
+   * How many rows the workspace has in it now.
+   *
+   * @generated from field: int64 rows = 5;
+   */
+  rows: bigint;
+
+  /**
+   * True if other workspaces can share its rows, so that DigestTable need not agree with the export.
+   *
+   * @generated from field: bool shared = 6;
+   */
+  shared: boolean;
+
+  /**
+   * True if its parts can be loaded in any order, and at the same time.
+   *
+   * @generated from field: bool side_by_side = 7;
+   */
+  sideBySide: boolean;
+};
+
+/**
+ * Describes the message tenure.lifecycle.v1.ImportedTable.
+ * Use `create(ImportedTableSchema)` to create a new message.
+ */
+export const ImportedTableSchema: GenMessage<ImportedTable> = /*@__PURE__*/
+  messageDesc(file_tenure_lifecycle_v1_lifecycle, 37);
+
+/**
+ * Stands for a set of rows. The digests of two sets add up, field by field, to that of both.
+ *
+ * @generated from message tenure.lifecycle.v1.Digest
+ */
+export type Digest = Message<"tenure.lifecycle.v1.Digest"> & {
+  /**
+   * How many.
+   *
+   * @generated from field: int64 rows = 1;
+   */
+  rows: bigint;
+
+  /**
+   * The sum of their hashes, as a whole number of any size.
+   *
+   * @generated from field: string sum = 2;
+   */
+  sum: string;
+};
+
+/**
+ * Describes the message tenure.lifecycle.v1.Digest.
+ * Use `create(DigestSchema)` to create a new message.
+ */
+export const DigestSchema: GenMessage<Digest> = /*@__PURE__*/
+  messageDesc(file_tenure_lifecycle_v1_lifecycle, 38);
+
+/**
+ * @generated from message tenure.lifecycle.v1.CheckImportRequest
+ */
+export type CheckImportRequest = Message<"tenure.lifecycle.v1.CheckImportRequest"> & {
+  /**
+   * Required. `not_found` if there is no such workspace. Any standing will do.
+   *
+   * @generated from field: string workspace_id = 1;
+   */
+  workspaceId: string;
+
+  /**
+   * Required.
+   *
+   * @generated from field: tenure.lifecycle.v1.ImportSource source = 2;
+   */
+  source?: ImportSource | undefined;
+
+  /**
+   * Required. A name from PlanImport; any other is `invalid_argument`.
+   *
+   * @generated from field: string table = 3;
+   */
+  table: string;
+
+  /**
+   * Counts from 0.
+   *
+   * @generated from field: int32 part = 4;
+   */
+  part: number;
+};
+
+/**
+ * Describes the message tenure.lifecycle.v1.CheckImportRequest.
+ * Use `create(CheckImportRequestSchema)` to create a new message.
+ */
+export const CheckImportRequestSchema: GenMessage<CheckImportRequest> = /*@__PURE__*/
+  messageDesc(file_tenure_lifecycle_v1_lifecycle, 39);
+
+/**
+ * @generated from message tenure.lifecycle.v1.CheckImportResponse
+ */
+export type CheckImportResponse = Message<"tenure.lifecycle.v1.CheckImportResponse"> & {
+  /**
+   * Do not load unless this is empty for every part.
+   *
+   * @generated from field: repeated tenure.lifecycle.v1.Obstacle obstacles = 1;
+   */
+  obstacles: Obstacle[];
+
+  /**
+   * Of the part's rows, as they would be stored. Always set.
+   *
+   * @generated from field: tenure.lifecycle.v1.Digest digest = 2;
+   */
+  digest?: Digest | undefined;
+
+  /**
+   * Of those that are already there. Always set.
+   *
+   * @generated from field: tenure.lifecycle.v1.Digest present = 3;
+   */
+  present?: Digest | undefined;
+
+  /**
+   * For AdvanceSequences. Empty if no sequence has yet to give one of the part's keys.
+   *
+   * @generated from field: repeated tenure.lifecycle.v1.SequenceKey sequence_keys = 4;
+   */
+  sequenceKeys: SequenceKey[];
+
+  /**
+   * The keys that the part has for other rows to point at.
+   *
+   * @generated from field: repeated tenure.lifecycle.v1.KeySet has = 5;
+   */
+  has: KeySet[];
+
+  /**
+   * The keys that its rows point at and the database lacks. Each must be in some part's `has`, under the same name.
+   *
+   * @generated from field: repeated tenure.lifecycle.v1.KeySet needs = 6;
+   */
+  needs: KeySet[];
+};
+
+/**
+ * Describes the message tenure.lifecycle.v1.CheckImportResponse.
+ * Use `create(CheckImportResponseSchema)` to create a new message.
+ */
+export const CheckImportResponseSchema: GenMessage<CheckImportResponse> = /*@__PURE__*/
+  messageDesc(file_tenure_lifecycle_v1_lifecycle, 40);
+
+/**
+ * @generated from message tenure.lifecycle.v1.SequenceKey
+ */
+export type SequenceKey = Message<"tenure.lifecycle.v1.SequenceKey"> & {
+  /**
+   * As in Describe.
+   *
+   * @generated from field: string table = 1;
+   */
+  table: string;
+
+  /**
+   * A column that takes its default from a sequence.
+   *
+   * @generated from field: string column = 2;
+   */
+  column: string;
+
+  /**
+   * The key that the sequence must get past.
+   *
+   * @generated from field: int64 value = 3;
+   */
+  value: bigint;
+};
+
+/**
+ * Describes the message tenure.lifecycle.v1.SequenceKey.
+ * Use `create(SequenceKeySchema)` to create a new message.
+ */
+export const SequenceKeySchema: GenMessage<SequenceKey> = /*@__PURE__*/
+  messageDesc(file_tenure_lifecycle_v1_lifecycle, 41);
+
+/**
+ * @generated from message tenure.lifecycle.v1.KeySet
+ */
+export type KeySet = Message<"tenure.lifecycle.v1.KeySet"> & {
+  /**
+   * Names a table's unique columns.
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * Eight bytes for each key.
+   *
+   * @generated from field: bytes hashes = 2;
+   */
+  hashes: Uint8Array;
+
+  /**
+   * In `needs`: the constraint, as a message would name it. Otherwise empty.
+   *
+   * @generated from field: string foreign_key = 3;
+   */
+  foreignKey: string;
+};
+
+/**
+ * Describes the message tenure.lifecycle.v1.KeySet.
+ * Use `create(KeySetSchema)` to create a new message.
+ */
+export const KeySetSchema: GenMessage<KeySet> = /*@__PURE__*/
+  messageDesc(file_tenure_lifecycle_v1_lifecycle, 42);
+
+/**
+ * @generated from message tenure.lifecycle.v1.AdvanceSequencesRequest
+ */
+export type AdvanceSequencesRequest = Message<"tenure.lifecycle.v1.AdvanceSequencesRequest"> & {
+  /**
+   * Required. `not_found` if there is no such workspace.
+   *
+   * @generated from field: string workspace_id = 1;
+   */
+  workspaceId: string;
+
+  /**
+   * From CheckImport. Send every part's before the first Import, so that other workspaces stop drawing these keys.
+   *
+   * @generated from field: repeated tenure.lifecycle.v1.SequenceKey keys = 2;
+   */
+  keys: SequenceKey[];
+};
+
+/**
+ * Describes the message tenure.lifecycle.v1.AdvanceSequencesRequest.
+ * Use `create(AdvanceSequencesRequestSchema)` to create a new message.
+ */
+export const AdvanceSequencesRequestSchema: GenMessage<AdvanceSequencesRequest> = /*@__PURE__*/
+  messageDesc(file_tenure_lifecycle_v1_lifecycle, 43);
+
+/**
+ * @generated from message tenure.lifecycle.v1.AdvanceSequencesResponse
+ */
+export type AdvanceSequencesResponse = Message<"tenure.lifecycle.v1.AdvanceSequencesResponse"> & {
+};
+
+/**
+ * Describes the message tenure.lifecycle.v1.AdvanceSequencesResponse.
+ * Use `create(AdvanceSequencesResponseSchema)` to create a new message.
+ */
+export const AdvanceSequencesResponseSchema: GenMessage<AdvanceSequencesResponse> = /*@__PURE__*/
+  messageDesc(file_tenure_lifecycle_v1_lifecycle, 44);
+
+/**
+ * @generated from message tenure.lifecycle.v1.ImportRequest
+ */
+export type ImportRequest = Message<"tenure.lifecycle.v1.ImportRequest"> & {
+  /**
+   * Required. `not_found` if there is no such workspace.
+   *
+   * @generated from field: string workspace_id = 1;
+   */
+  workspaceId: string;
+
+  /**
+   * Required.
+   *
+   * @generated from field: tenure.lifecycle.v1.ImportSource source = 2;
+   */
+  source?: ImportSource | undefined;
+
+  /**
+   * Required. A name from PlanImport; any other is `invalid_argument`.
+   *
+   * @generated from field: string table = 3;
+   */
+  table: string;
+
+  /**
+   * Counts from 0. Unless the table is `side_by_side`, start at 0 and go on with `next_part`.
+   *
+   * @generated from field: int32 part = 4;
+   */
+  part: number;
+};
+
+/**
+ * Describes the message tenure.lifecycle.v1.ImportRequest.
+ * Use `create(ImportRequestSchema)` to create a new message.
+ */
+export const ImportRequestSchema: GenMessage<ImportRequest> = /*@__PURE__*/
+  messageDesc(file_tenure_lifecycle_v1_lifecycle, 45);
+
+/**
+ * @generated from message tenure.lifecycle.v1.ImportResponse
+ */
+export type ImportResponse = Message<"tenure.lifecycle.v1.ImportResponse"> & {
+  /**
+   * The rows that this call inserted, in any table.
+   *
+   * @generated from field: int64 rows = 1;
+   */
+  rows: bigint;
+
+  /**
+   * The table's first part after those that this call loaded. It equals `parts` when none follows.
+   *
+   * @generated from field: int32 next_part = 2;
+   */
+  nextPart: number;
+
+  /**
+   * The tables that this call loaded: the one asked for, and the whole of any that it forms a cycle with.
+   *
+   * @generated from field: repeated string tables = 3;
+   */
+  tables: string[];
+};
+
+/**
+ * Describes the message tenure.lifecycle.v1.ImportResponse.
+ * Use `create(ImportResponseSchema)` to create a new message.
+ */
+export const ImportResponseSchema: GenMessage<ImportResponse> = /*@__PURE__*/
+  messageDesc(file_tenure_lifecycle_v1_lifecycle, 46);
+
+/**
+ * @generated from message tenure.lifecycle.v1.DigestTableRequest
+ */
+export type DigestTableRequest = Message<"tenure.lifecycle.v1.DigestTableRequest"> & {
+  /**
+   * Required. `not_found` if there is no such workspace. Any standing will do.
+   *
+   * @generated from field: string workspace_id = 1;
+   */
+  workspaceId: string;
+
+  /**
+   * Required. A table that is exported; any other is `invalid_argument`.
+   *
+   * @generated from field: string table = 2;
+   */
+  table: string;
+
+  /**
+   * Exported columns. Empty means all of them.
+   *
+   * @generated from field: repeated string columns = 3;
+   */
+  columns: string[];
+
+  /**
+   * Any key of a move. With one, it covers what a move copies, and not only what an export has.
+   *
+   * @generated from field: bytes move_key = 4;
+   */
+  moveKey: Uint8Array;
+};
+
+/**
+ * Describes the message tenure.lifecycle.v1.DigestTableRequest.
+ * Use `create(DigestTableRequestSchema)` to create a new message.
+ */
+export const DigestTableRequestSchema: GenMessage<DigestTableRequest> = /*@__PURE__*/
+  messageDesc(file_tenure_lifecycle_v1_lifecycle, 47);
+
+/**
+ * @generated from message tenure.lifecycle.v1.DigestTableResponse
+ */
+export type DigestTableResponse = Message<"tenure.lifecycle.v1.DigestTableResponse"> & {
+  /**
+   * Always set.
+   *
+   * @generated from field: tenure.lifecycle.v1.Digest digest = 1;
+   */
+  digest?: Digest | undefined;
+};
+
+/**
+ * Describes the message tenure.lifecycle.v1.DigestTableResponse.
+ * Use `create(DigestTableResponseSchema)` to create a new message.
+ */
+export const DigestTableResponseSchema: GenMessage<DigestTableResponse> = /*@__PURE__*/
+  messageDesc(file_tenure_lifecycle_v1_lifecycle, 48);
+
+/**
+ * One database's side of a move.
+ *
+ * @generated from message tenure.lifecycle.v1.Move
+ */
+export type Move = Message<"tenure.lifecycle.v1.Move"> & {
+  /**
+   * On the source `leaving`, `handed_over` or `left`. On the target `arriving`, `arrived` or `abandoned`. The
+   * workspace's schedules can run only in `arrived`.
+   *
+   * @generated from field: string state = 1;
+   */
+  state: string;
+
+  /**
+   * Made by this side as it begins.
+   *
+   * @generated from field: string id = 2;
+   */
+  id: string;
+
+  /**
+   * The other side's `id`. Empty while `leaving`.
+   *
+   * @generated from field: string other_id = 3;
+   */
+  otherId: string;
+};
+
+/**
+ * Describes the message tenure.lifecycle.v1.Move.
+ * Use `create(MoveSchema)` to create a new message.
+ */
+export const MoveSchema: GenMessage<Move> = /*@__PURE__*/
+  messageDesc(file_tenure_lifecycle_v1_lifecycle, 49);
+
+/**
+ * @generated from message tenure.lifecycle.v1.GetMoveRequest
+ */
+export type GetMoveRequest = Message<"tenure.lifecycle.v1.GetMoveRequest"> & {
+  /**
+   * Required. `not_found` if there is no such workspace. Any standing will do.
+   *
+   * @generated from field: string workspace_id = 1;
+   */
+  workspaceId: string;
+};
+
+/**
+ * Describes the message tenure.lifecycle.v1.GetMoveRequest.
+ * Use `create(GetMoveRequestSchema)` to create a new message.
+ */
+export const GetMoveRequestSchema: GenMessage<GetMoveRequest> = /*@__PURE__*/
+  messageDesc(file_tenure_lifecycle_v1_lifecycle, 50);
+
+/**
+ * @generated from message tenure.lifecycle.v1.GetMoveResponse
+ */
+export type GetMoveResponse = Message<"tenure.lifecycle.v1.GetMoveResponse"> & {
+  /**
+   * The workspace's record as this call read it. Always set.
+   *
+   * @generated from field: tenure.lifecycle.v1.WorkspaceState workspace = 1;
+   */
+  workspace?: WorkspaceState | undefined;
+
+  /**
+   * Unset if there is none.
+   *
+   * @generated from field: tenure.lifecycle.v1.Move move = 2;
+   */
+  move?: Move | undefined;
+};
+
+/**
+ * Describes the message tenure.lifecycle.v1.GetMoveResponse.
+ * Use `create(GetMoveResponseSchema)` to create a new message.
+ */
+export const GetMoveResponseSchema: GenMessage<GetMoveResponse> = /*@__PURE__*/
+  messageDesc(file_tenure_lifecycle_v1_lifecycle, 51);
+
+/**
+ * @generated from message tenure.lifecycle.v1.AdvanceMoveRequest
+ */
+export type AdvanceMoveRequest = Message<"tenure.lifecycle.v1.AdvanceMoveRequest"> & {
+  /**
+   * Required. `not_found` if there is no such workspace.
+   *
+   * @generated from field: string workspace_id = 1;
+   */
+  workspaceId: string;
+
+  /**
+   * Required. One of Move's states, or `staying`, which ends the source's side and lets its schedules run again.
+   * docs/lifecycle-api.md gives their order.
+   *
+   * @generated from field: string state = 2;
+   */
+  state: string;
+
+  /**
+   * This side's, from the earlier answer. Empty for `leaving` and `arriving`.
+   *
+   * @generated from field: string id = 3;
+   */
+  id: string;
+
+  /**
+   * The other side's. Empty for `leaving`, and for `staying` before the handover.
+   *
+   * @generated from field: string other_id = 4;
+   */
+  otherId: string;
+};
+
+/**
+ * Describes the message tenure.lifecycle.v1.AdvanceMoveRequest.
+ * Use `create(AdvanceMoveRequestSchema)` to create a new message.
+ */
+export const AdvanceMoveRequestSchema: GenMessage<AdvanceMoveRequest> = /*@__PURE__*/
+  messageDesc(file_tenure_lifecycle_v1_lifecycle, 52);
+
+/**
+ * @generated from message tenure.lifecycle.v1.AdvanceMoveResponse
+ */
+export type AdvanceMoveResponse = Message<"tenure.lifecycle.v1.AdvanceMoveResponse"> & {
+  /**
+   * Always set.
+   *
+   * @generated from field: tenure.lifecycle.v1.Move move = 1;
+   */
+  move?: Move | undefined;
+};
+
+/**
+ * Describes the message tenure.lifecycle.v1.AdvanceMoveResponse.
+ * Use `create(AdvanceMoveResponseSchema)` to create a new message.
+ */
+export const AdvanceMoveResponseSchema: GenMessage<AdvanceMoveResponse> = /*@__PURE__*/
+  messageDesc(file_tenure_lifecycle_v1_lifecycle, 53);
 
 /**
  * @generated from enum tenure.lifecycle.v1.Operation
@@ -1273,9 +1993,10 @@ export const OperationSchema: GenEnum<Operation> = /*@__PURE__*/
   enumDesc(file_tenure_lifecycle_v1_lifecycle, 0);
 
 /**
- * Sets up, counts, exports and erases a workspace, one bounded step per call. The service keeps nothing between
- * calls, so any call can be repeated, on any replica. Only HoldSnapshot lasts. Every RPC needs a machine token with the scope
- * `tenure.platform`. Retry `unavailable` and `aborted`; any other error needs a person.
+ * Sets up, counts, exports, imports, moves and erases a workspace, one bounded step per call. The service keeps nothing
+ * between calls, so any call can be repeated, on any replica. Only HoldSnapshot lasts. Every RPC needs a machine token with
+ * the scope `tenure.platform`. GetMove, AdvanceMove and any request with a `move_key` also need `tenure.move`. Retry
+ * `unavailable` and `aborted`; any other error needs a person.
  *
  * @generated from service tenure.lifecycle.v1.LifecycleService
  */
@@ -1408,6 +2129,79 @@ export const LifecycleService: GenService<{
     methodKind: "unary";
     input: typeof StageManifestRequestSchema;
     output: typeof StageManifestResponseSchema;
+  },
+  /**
+   * Reads an export's manifest, and says how it would be loaded and what in the schema stands in the way. Changes nothing.
+   *
+   * @generated from rpc tenure.lifecycle.v1.LifecycleService.PlanImport
+   */
+  planImport: {
+    methodKind: "unary";
+    input: typeof PlanImportRequestSchema;
+    output: typeof PlanImportResponseSchema;
+  },
+  /**
+   * Reads one part, and finds what in its rows stands in the way. Changes nothing.
+   *
+   * @generated from rpc tenure.lifecycle.v1.LifecycleService.CheckImport
+   */
+  checkImport: {
+    methodKind: "unary";
+    input: typeof CheckImportRequestSchema;
+    output: typeof CheckImportResponseSchema;
+  },
+  /**
+   * Takes sequences past keys that are about to be loaded, and never back. `failed_precondition` unless the workspace
+   * is `provisioning`.
+   *
+   * @generated from rpc tenure.lifecycle.v1.LifecycleService.AdvanceSequences
+   */
+  advanceSequences: {
+    methodKind: "unary";
+    input: typeof AdvanceSequencesRequestSchema;
+    output: typeof AdvanceSequencesResponseSchema;
+  },
+  /**
+   * Loads one part in one transaction, with any others that its rows cannot do without. Rows that are already there are
+   * passed over. `failed_precondition`, with nothing loaded, unless the workspace is `provisioning` and every row is its own.
+   *
+   * @generated from rpc tenure.lifecycle.v1.LifecycleService.Import
+   */
+  import: {
+    methodKind: "unary";
+    input: typeof ImportRequestSchema;
+    output: typeof ImportResponseSchema;
+  },
+  /**
+   * Counts the workspace's rows in one table, and sums their hashes.
+   *
+   * @generated from rpc tenure.lifecycle.v1.LifecycleService.DigestTable
+   */
+  digestTable: {
+    methodKind: "unary";
+    input: typeof DigestTableRequestSchema;
+    output: typeof DigestTableResponseSchema;
+  },
+  /**
+   * Says what part this database has in a move of the workspace.
+   *
+   * @generated from rpc tenure.lifecycle.v1.LifecycleService.GetMove
+   */
+  getMove: {
+    methodKind: "unary";
+    input: typeof GetMoveRequestSchema;
+    output: typeof GetMoveResponseSchema;
+  },
+  /**
+   * Takes this database's side of a move to its next state, in one transaction. `failed_precondition` if that cannot
+   * follow the present one (`move_conflict`), or while a run has yet to end (`runs_running`).
+   *
+   * @generated from rpc tenure.lifecycle.v1.LifecycleService.AdvanceMove
+   */
+  advanceMove: {
+    methodKind: "unary";
+    input: typeof AdvanceMoveRequestSchema;
+    output: typeof AdvanceMoveResponseSchema;
   },
 }> = /*@__PURE__*/
   serviceDesc(file_tenure_lifecycle_v1_lifecycle, 0);

@@ -1,0 +1,80 @@
+// A digest stands for a set of rows in any order, so the parts' digests add up to the table's.
+
+import { sql } from "slonik";
+import { typed } from "../../../libs/shared/database/statements.ts";
+import { undone } from "../../../libs/shared/database/transactions.ts";
+import { invalidArgument } from "../../../libs/shared/errors.ts";
+import type { Column, Table } from "../catalog/catalog.ts";
+import { findTable, nameParts } from "../catalog/names.ts";
+import { field, list, row, source, type Sql } from "../catalog/table-sql.ts";
+import { piecesOf } from "../catalog/tally.ts";
+import { Cutoff } from "../export/cutoff.ts";
+import { exportedColumns } from "../export/read-chunk.ts";
+import { isExported } from "../participants/model.ts";
+import { belongs } from "../participants/ownership.ts";
+import { readWorkspace, type StepContext } from "../steps/step.ts";
+
+export interface Digest {
+  rows: number;
+  /** Of the rows' hashes. */
+  sum: string;
+}
+
+export interface DigestRequest {
+  workspaceId: string;
+  table: string;
+  columns?: string[];
+  moveKey?: Uint8Array;
+}
+
+export function addDigests(digests: readonly Digest[]): Digest {
+  return {
+    rows: digests.reduce((total, { rows }) => total + rows, 0),
+    sum: String(digests.reduce((total, { sum }) => total + BigInt(sum), 0n)),
+  };
+}
+
+// Equal values of these types are the same value. Any other is compared by its text, as 1.0 and 1.00 must differ.
+const exact = /^(bool|int[248]|uuid|date|timestamp|timestamptz|bytea)$/;
+
+/** The columns as a row that can be hashed and compared exactly. `largeObjects` are replaced by their bytes. */
+export function exactRow(columns: readonly Column[], alias: string, largeObjects: readonly Column[] = []): Sql {
+  const values = columns.map((column) => {
+    const value = field(alias, column);
+    if (largeObjects.includes(column))
+      return sql.fragment`(select lo_get(tenure_object.oid) from pg_largeobject_metadata tenure_object where tenure_object.oid = ${value})`;
+    return exact.test(column.type) || column.type === "oid" ? value : sql.fragment`${value}::text collate "C"`;
+  });
+  return sql.fragment`row(${list([sql.fragment`true`, ...values])})`;
+}
+
+/** The columns of a `Digest`. A record's hash is linear in its fields, so it is hashed again before it is summed. */
+export function selectDigest(exactly: Sql): Sql {
+  return sql.fragment`
+    count(*)::float8 as rows, coalesce(sum(hashint8extended(hash_record_extended(${exactly}, 0), 0)), 0)::text as sum`;
+}
+
+export function digestTable(context: StepContext, request: DigestRequest): Promise<Digest> {
+  return context.reading(async (tx) => {
+    const model = await context.models.current(tx);
+    const { id } = await readWorkspace(context, tx, request.workspaceId);
+    const binding = model.bindings.get(findTable(model.catalog, nameParts(request.table)) as Table);
+    // A hash of a short secret would give it away.
+    if (binding === undefined || !isExported(binding)) throw invalidArgument("table", "is not one that is exported");
+    const { columns: named = [] } = request;
+    const columns = exportedColumns(binding).filter(({ name }) => named.length === 0 || named.includes(name));
+    if (columns.length < named.length) throw invalidArgument("columns", "must each be exported, and named once");
+
+    // A move leaves behind the history of deleted schedules, which a scheduler may be removing meanwhile.
+    const ours = request.moveKey?.length
+      ? new Cutoff(model, id, undefined).exported(binding, row)
+      : belongs(binding, row, id, { scope: "exported" });
+    const digests: Digest[] = [];
+    for (const piece of piecesOf(binding)) {
+      const statement = typed<Digest>`
+        select ${selectDigest(exactRow(columns, row, binding.largeObjects))} from ${source(piece, row)} where ${ours}`;
+      digests.push(await undone(tx, () => tx.one(statement)));
+    }
+    return addDigests(digests);
+  });
+}

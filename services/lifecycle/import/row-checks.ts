@@ -1,0 +1,253 @@
+// What can be wrong with an export's rows, as searches of a scratch table. Its rows are called `other` in them.
+
+import { sql } from "slonik";
+import type { Transaction } from "../../../libs/shared/database/database.ts";
+import { typed } from "../../../libs/shared/database/statements.ts";
+import { type Column, describeKey, type ForeignKey, type KeyEnd, selfKeys } from "../catalog/catalog.ts";
+import { allOf, always, anyOf, field, list, other, pointsAt, row, source, type Sql } from "../catalog/table-sql.ts";
+import type { Binding, Model } from "../participants/model.ts";
+import { explainNamesAnother, namesAnother, workspaceKeys } from "../participants/other-workspaces.ts";
+import { belongs, isUnowned, mayBeShared } from "../participants/ownership.ts";
+import type { Search } from "../preflight/obstacles.ts";
+import type { InsertFacts } from "./insert-facts.ts";
+import type { Layout, Load } from "./layout.ts";
+import type { Scratch } from "./scratch.ts";
+
+/** What the rows are judged by. */
+export interface Setting {
+  model: Model;
+  layout: Layout;
+  workspaceId: string;
+}
+
+/** Keys, as hashes. No step sees all of an export, so it is the caller who matches those of one part with another's. */
+export interface KeySet {
+  name: string;
+  hashes: Uint8Array;
+  foreignKey: string;
+}
+
+function search({ table }: Scratch, reason: string, condition: Sql, explain: Search["explain"]): Search {
+  const rows = (): Sql => sql.fragment`from ${source(table, other)} where ${condition}`;
+  return { reason, table, over: { table }, rows, explain };
+}
+
+function isGiven({ columns }: Load, end: KeyEnd): boolean {
+  return end.columns.every((column) => columns.includes(column));
+}
+
+function isSet(columns: readonly Column[]): Sql {
+  return allOf(columns.map((column) => sql.fragment`${field(other, column)} is not null`));
+}
+
+/** True if the row points along the key at one that meets the condition, in the real table or else in `scratch`. */
+function hits(key: ForeignKey, condition: Sql, scratch?: Scratch): Sql {
+  // A scratch table has no partitions, so a key of one partition is taken for the whole table's.
+  const whole = {
+    ...key,
+    from: { ...key.from, partition: null },
+    to: scratch ? { ...key.to, partition: null } : key.to,
+  };
+  return sql.fragment`exists (
+    select from ${source(scratch?.table ?? key.to.table, row)} where ${pointsAt(whole, other, row)} and ${condition})`;
+}
+
+/** True for the rows of `target`, called `row`, that a row of this workspace may point at along the key. */
+function mayBePointedAt({ route, declaration }: Binding, key: ForeignKey, target: Binding, workspaceId: string): Sql {
+  const ours = belongs(target, row, workspaceId, { scope: "reached" });
+  if (route.kind === "through" && route.key === key) return ours;
+  const isAccepted = key.from.columns.some(({ name }) => declaration.acceptOtherWorkspaces?.includes(name));
+  return isAccepted ? always : anyOf([ours, isUnowned(target, row)]);
+}
+
+/** The declared table that the key points at. The workspace's record is not one, as it is never loaded. */
+function targetOf({ model }: Setting, { to }: ForeignKey): Binding | undefined {
+  return model.catalog.recordTables.includes(to.table) ? undefined : model.bindings.get(to.table);
+}
+
+function isLoaded({ layout }: Setting, { to }: ForeignKey): boolean {
+  return (layout.loads.get(to.table)?.records ?? 0) > 0;
+}
+
+function notOurs(found: string): string {
+  return `The export has ${found} that would not be this workspace's`;
+}
+
+/** The rows that are not the workspace's. Unless the table `isSelfEvident`, ask once all that its route passes is loaded. */
+export function foreignSearch({ workspaceId }: Setting, scratch: Scratch): Search {
+  const ours = belongs(scratch.load.binding, other, workspaceId, { scope: "exported" });
+  return search(scratch, "other_workspace", sql.fragment`(${ours}) is not true`, notOurs);
+}
+
+/** True if a row's own columns say whose it is. */
+export function isSelfEvident({ route, dependsOn }: Binding): boolean {
+  return route.kind === "workspace" || (route.kind === "where" && dependsOn.length === 0);
+}
+
+/**
+ * The rows that are another workspace's, or that point at another's. A step that loads gives `together`, all that it
+ * will insert. One that only checks cannot tell whether a shared row is in some other part, and leaves that to `keySets`.
+ */
+export function ownershipSearches(setting: Setting, scratch: Scratch, together?: readonly Scratch[]): Search[] {
+  const { model, workspaceId } = setting;
+  const { load } = scratch;
+  const { binding } = load;
+  const searches = [
+    isSelfEvident(binding)
+      ? foreignSearch(setting, scratch)
+      : search(scratch, "other_workspace", isUnowned(binding, other), notOurs),
+  ];
+
+  const naming = workspaceKeys(model, binding);
+  if (naming.length > 0 && naming.every(({ from }) => isGiven(load, from))) {
+    const explain = (found: string): string => explainNamesAnother(model, binding, found);
+    searches.push(search(scratch, "other_workspace", namesAnother(model, binding, other, workspaceId), explain));
+  }
+  for (const key of binding.table.outgoing.filter(({ from }) => isGiven(load, from))) {
+    const target = targetOf(setting, key);
+    if (target === undefined || (together === undefined && mayBeShared(target) && isLoaded(setting, key))) continue;
+    const exported = mayBeShared(target) ? together?.find((each) => each.load.binding === target) : undefined;
+    const strays = allOf([
+      hits(key, sql.fragment`(${mayBePointedAt(binding, key, target, workspaceId)}) is not true`),
+      exported ? sql.fragment`not ${hits(key, always, exported)}` : always,
+    ]);
+    const explain = (found: string): string =>
+      `${describeKey(key)} would tie ${found} to rows here that are not this workspace's; if those are the rows meant, list the column in the table's acceptOtherWorkspaces`;
+    searches.push(search(scratch, "other_workspace", strays, explain));
+  }
+  return searches;
+}
+
+/** The rows that point at one that the database lacks, in a table that the export has nothing for. */
+export function missingSearches(setting: Setting, scratch: Scratch): Search[] {
+  return scratch.load.binding.table.outgoing
+    .filter((key) => isEnforced(key) && isGiven(scratch.load, key.from) && !isLoaded(setting, key))
+    .map((key) =>
+      search(
+        scratch,
+        "missing_shared_row",
+        sql.fragment`${isSet(key.from.columns)} and not ${hits(key, always)}`,
+        (found) =>
+          `${describeKey(key)} points from ${found} at rows that this database lacks; add them to ${key.to.table.name} first`,
+      ),
+    );
+}
+
+function isEnforced({ from, weakness }: ForeignKey): boolean {
+  return from.partition === null && weakness === null;
+}
+
+/** True for the rows under a shared row that the database has, and that is not this workspace's alone. */
+function isUnderOthers({ route }: Binding, workspaceId: string): Sql[] {
+  if (route.kind !== "through" || !mayBeShared(route.parent)) return [];
+  return [hits(route.key, sql.fragment`(${belongs(route.parent, row, workspaceId, { scope: "sole" })}) is not true`)];
+}
+
+/** The `ownedBy` table that a route passes. */
+function sharedRoot(binding: Binding): Binding {
+  return binding.route.kind === "through" ? sharedRoot(binding.route.parent) : binding;
+}
+
+/** What `keepShared` makes count as already there: a row with the same key, and all that the export has under it. */
+export function keeping(
+  { layout, workspaceId }: Setting,
+  binding: Binding,
+): { byKeyAlone: boolean; alsoPresent: Sql[] } {
+  const root = sharedRoot(binding);
+  const isKept = layout.kept.includes(root.table);
+  return { byKeyAlone: isKept && root === binding, alsoPresent: isKept ? isUnderOthers(binding, workspaceId) : [] };
+}
+
+/** For a scratch table without the rows that are already there: those that something else is in the way of. */
+export function conflictSearches({ workspaceId }: Setting, scratch: Scratch, facts: InsertFacts): Search[] {
+  const { binding, columns } = scratch.load;
+  const root = sharedRoot(binding).table.name;
+  const orKeep = `if the same key is the same thing in ${root}, keep this database's rows with --keep-shared ${root}`;
+  const fix = mayBeShared(binding)
+    ? orKeep
+    : "erase the workspace here if they are its own, or else give them other keys";
+
+  const taken = facts.uniqueIndexes
+    .filter((index) => index.columns.every((name) => columns.some((column) => column.name === name)))
+    .map((index) => {
+      // The index's SQL names its columns bare, so each use of it reads the nearest table.
+      const [values, applies] = [list(index.expressions.map(fromCatalog)), fromCatalog(index.predicate)];
+      const names = list(index.expressions.map((_, at) => sql.identifier([`tenure_key_${at}`])));
+      const isTaken = sql.fragment`exists (
+        select from (select ${values} where ${applies}) tenure_key (${names}), ${source(binding, row)}
+        where ${applies} and (${values}) = (${names}) offset 0)`;
+      return search(
+        scratch,
+        "key_taken",
+        isTaken,
+        (found) => `Other rows here have the ${index.name} of ${found}; ${fix}`,
+      );
+    });
+  const intruding = (binding.declaration.exportShared ? [] : isUnderOthers(binding, workspaceId)).map((condition) =>
+    search(
+      scratch,
+      "other_workspace",
+      condition,
+      (found) => `The export would add ${found} under rows that others have here; ${orKeep}`,
+    ),
+  );
+  return [...taken, ...intruding];
+}
+
+/** SQL that PostgreSQL itself wrote. Nothing from an export or a request may come here. */
+function fromCatalog(text: string): Sql {
+  return sql.fragment(Object.assign([text], { raw: Object.freeze([text]) }));
+}
+
+/** True if a row points at one of its own table that is neither there yet nor in the scratch table. */
+export function needsLaterRows(tx: Transaction, scratch: Scratch): Promise<boolean> {
+  const searches = selfKeys(scratch.load.binding.table)
+    .filter(({ from, to }) => isGiven(scratch.load, from) && isGiven(scratch.load, to))
+    .map(
+      (key) => sql.fragment`exists (
+        select from ${source(scratch.table, other)}
+        where ${isSet(key.from.columns)} and not ${hits(key, always, scratch)} and not ${hits(key, always)})`,
+    );
+  return tx.oneFirst(typed<{ found: boolean }>`select ${anyOf(searches)} as found`);
+}
+
+/** True if equal keys have the same text, so that their hashes can be matched. PostgreSQL checks the others as they load. */
+function isHashable(key: ForeignKey): boolean {
+  const familyOf = ({ type, deterministic }: Column): string | undefined =>
+    deterministic ? /^(int(?=[248]$)|uuid$|text$)/.exec(type.replace(/^varchar$/, "text"))?.[0] : undefined;
+  return (
+    isEnforced(key) &&
+    key.from.columns.every(
+      (column, at) => familyOf(column) && familyOf(column) === familyOf(key.to.columns[at] as Column),
+    )
+  );
+}
+
+export async function keySets(
+  tx: Transaction,
+  setting: Setting,
+  scratch: Scratch,
+): Promise<Record<"has" | "needs", KeySet[]>> {
+  const { load } = scratch;
+  const { table } = load.binding;
+  const nameOf = ({ to }: ForeignKey): string => JSON.stringify([to.table.name, ...to.columns.map(({ name }) => name)]);
+  const isMatched = (key: ForeignKey): boolean => {
+    const [from, to] = [key.from, key.to].map((end) => setting.layout.loads.get(end.table));
+    return from !== undefined && to !== undefined && isGiven(from, key.from) && isGiven(to, key.to) && isHashable(key);
+  };
+  const hashesOf = (columns: readonly Column[], condition: Sql): Promise<Buffer> =>
+    tx.oneFirst(typed<{ hashes: Buffer }>`
+      select coalesce(string_agg(int8send(hash), ''), '') as hashes
+      from (select distinct hashtextextended(row(${list(columns.map((column) => field(other, column)))})::text collate "C", 0) as hash
+            from ${source(scratch.table, other)} where ${isSet(columns)} and ${condition}) tenure_keys`);
+
+  const sets: Record<"has" | "needs", KeySet[]> = { has: [], needs: [] };
+  for (const [name, key] of new Map(table.incoming.filter(isMatched).map((each) => [nameOf(each), each])))
+    sets.has.push({ name, hashes: await hashesOf(key.to.columns, always), foreignKey: "" });
+  for (const key of table.outgoing.filter(isMatched)) {
+    const usable = mayBePointedAt(load.binding, key, targetOf(setting, key) as Binding, setting.workspaceId);
+    const hashes = await hashesOf(key.from.columns, sql.fragment`not ${hits(key, usable)}`);
+    sets.needs.push({ name: nameOf(key), hashes, foreignKey: describeKey(key) });
+  }
+  return sets;
+}

@@ -1,0 +1,182 @@
+// A step reads its records into a temporary table with the real one's types and checks. There they can be looked at
+// with SQL before any is written, and the service holds only one part at a time.
+
+import { sql } from "slonik";
+import type { Transaction } from "../../../libs/shared/database/database.ts";
+import { sqlStateOf } from "../../../libs/shared/database/outage.ts";
+import { typed } from "../../../libs/shared/database/statements.ts";
+import { failedPrecondition, messageOf } from "../../../libs/shared/errors.ts";
+import type { Column, Table } from "../catalog/catalog.ts";
+import { allOf, anyOf, equals, field, list, other, row, source, type Sql } from "../catalog/table-sql.ts";
+import { countOf, tally } from "../catalog/tally.ts";
+import type { Binding } from "../participants/model.ts";
+import { belongs, mayBeShared } from "../participants/ownership.ts";
+import { type Digest, exactRow, selectDigest } from "./digest.ts";
+import type { Load, SourcePart } from "./layout.ts";
+import { type ImportContext, invalidExport, readPart } from "./source.ts";
+
+export interface Scratch {
+  load: Load;
+  /** The temporary table. It has the real one's name, for messages. */
+  table: Table;
+  /** Those that have been read into it, in order. */
+  parts: SourcePart[];
+}
+
+/** PostgreSQL gathers a statement's records in memory, and on disk beyond `work_mem`. */
+const chunkBytes = 1024 * 1024;
+const [lineBreak, comma] = [0x0a, 0x2c];
+
+/** It lasts until the transaction ends. `number` tells it from the transaction's others. */
+export async function createScratch(tx: Transaction, load: Load, number = 0): Promise<Scratch> {
+  const { table: real, largeObjects } = load.binding;
+  const path = ["pg_temp", `tenure_import_${number}`] as const;
+  const changes = real.columns.flatMap((column) => {
+    const name = sql.identifier([column.name]);
+    if (!load.columns.includes(column)) return sql.fragment`drop column ${name}`;
+    return largeObjects.includes(column) ? [sql.fragment`drop column ${name}`, sql.fragment`add ${name} bytea`] : [];
+  });
+  await tx.query(sql.unsafe`
+    create temporary table ${sql.identifier(path)} (like ${sql.identifier(real.path)} including constraints) on commit drop`);
+  if (changes.length > 0) await tx.query(sql.unsafe`alter table ${sql.identifier(path)} ${list(changes)}`);
+  const indexes = real.indexes.filter(({ columns }) =>
+    columns.every((each) => load.columns.some(({ name }) => name === each)),
+  );
+  return { load, parts: [], table: { ...real, path, kind: "table", partitions: [], indexes } };
+}
+
+/** The records go to PostgreSQL as bound JSON, which it reads with each column's own input function. */
+export async function addPart(
+  context: ImportContext,
+  tx: Transaction,
+  scratch: Scratch,
+  part: SourcePart,
+): Promise<void> {
+  const { columns } = scratch.load;
+  const set = new Map(Object.entries(part.rule.set?.(sql.identifier([row])) ?? {}));
+  const fields = part.from.table.columns.map((column) => readField(part.from, column));
+  const values = columns.map((column) => {
+    const isField = part.from.table.columns.some(({ name }) => name === column.name);
+    return set.get(column.name) ?? (isField ? field(row, column) : sql.fragment`null`);
+  });
+
+  const lines = await readPart(context, part);
+  let records = 0;
+  for (let start = 0; start < lines.length; ) {
+    let end = lines.indexOf(lineBreak, start);
+    while (end !== -1 && end - start < chunkBytes && end + 1 < lines.length) {
+      lines[end] = comma;
+      end = lines.indexOf(lineBreak, end + 1);
+    }
+    if (end === -1) end = lines.length;
+    const json = sql.fragment`('[' || ${sql.binary(lines.subarray(start, end))}::text || ']')::json`;
+    const inserting = tx.query(sql.unsafe`
+      insert into ${sql.identifier(scratch.table.path)} (${namesOf(columns)})
+      select ${list(values)}
+      from (select ${list(fields.map(({ value }) => value))}
+            from json_to_recordset(${json}) tenure_record (${list(fields.map(({ shape }) => shape))})) ${sql.identifier([row])}`);
+    records += (await inserting.catch((error: unknown) => refuseValue(scratch, part, error))).rowCount;
+    start = end + 1;
+  }
+  if (records !== part.records)
+    throw invalidExport(`${part.key} has ${records} records, and the manifest says ${part.records}`);
+  scratch.parts.push(part);
+}
+
+/** The type has no length, so a value that is too long is refused when it is stored, and not cut short. */
+function readField({ largeObjects }: Binding, column: Column): { shape: Sql; value: Sql } {
+  const name = sql.identifier([column.name]);
+  const type = sql.identifier(largeObjects.includes(column) ? ["bytea"] : [column.typeSchema, column.type]);
+  // JSON is exported as a string of its text, which a field of that type would take for a JSON string.
+  const isText = column.element !== null || /^jsonb?$/.test(column.type);
+  const readAs = !isText ? type : column.element === null ? sql.fragment`text` : sql.fragment`text[]`;
+  return { shape: sql.fragment`${name} ${readAs}`, value: sql.fragment`tenure_record.${name}::${type} as ${name}` };
+}
+
+/** The cause is left out, and the value from the message, since either would put the workspace's data in a log. */
+function refuseValue({ table }: Scratch, part: SourcePart, error: unknown): never {
+  const state = sqlStateOf(error) ?? "";
+  if (!/^(2[23]|54001)/.test(state)) throw error;
+  const said = state.startsWith("23")
+    ? messageOf(error).replace(` relation "${table.path[1]}"`, " the table")
+    : messageOf(error).replace(/".*"/s, "...");
+  throw invalidExport(`${part.key} has a record that does not fit ${table.name}: ${said}`);
+}
+
+function namesOf(columns: readonly Column[]): Sql {
+  return sql.fragment`${list(columns.map(({ name }) => sql.identifier([name])))}`;
+}
+
+export function digestScratch(tx: Transaction, { load, table }: Scratch): Promise<Digest> {
+  return tx.one(typed<Digest>`select ${selectDigest(exactRow(load.compared, other))} from ${source(table, other)}`);
+}
+
+/**
+ * Takes out the rows that the real table has already, and returns their digest. An import keeps no record of how far it
+ * came: this is how a step that is repeated knows. `alsoPresent` is about the row `other`.
+ */
+export async function removePresent(
+  tx: Transaction,
+  scratch: Scratch,
+  workspaceId: string,
+  { byKeyAlone, alsoPresent }: { byKeyAlone: boolean; alsoPresent: Sql[] },
+): Promise<Digest> {
+  const { binding, key, compared } = scratch.load;
+  const [stored, given] = [exactRow(compared, row, binding.largeObjects), exactRow(compared, other)];
+  const isSame = sql.fragment`${stored} is not distinct from ${given}`;
+  let isPresent: Sql;
+  if (key.length > 0) {
+    const sameKey = key.map((column) => sql.fragment`${field(row, column)} ${equals(column)} ${field(other, column)}`);
+    // OFFSET keeps it to one probe of the index for each row, where a join might read the whole table for each part.
+    isPresent = sql.fragment`exists (
+      select from ${source(binding, row)} where ${allOf(byKeyAlone ? sameKey : [...sameKey, isSame])} offset 0)`;
+  } else if (mayBeShared(binding)) {
+    isPresent = sql.fragment`hash_record_extended(${given}, 0) in (
+      select hash_record_extended(${stored}, 0) from ${source(binding, row)})`;
+  } else {
+    // Rows with no key may all be alike. Such a table is loaded in order, so its count says which parts are there.
+    const last = scratch.parts.at(-1) as SourcePart;
+    isPresent = sql.fragment`${(await countOurs(tx, binding, workspaceId)) >= last.before + last.records}`;
+  }
+  return tx.one(typed<Digest>`
+    with present as (delete from ${source(scratch.table, other)} where ${anyOf([isPresent, ...alsoPresent])} returning *)
+    select ${selectDigest(given)} from present ${sql.identifier([other])}`);
+}
+
+async function countOurs(tx: Transaction, binding: Binding, workspaceId: string): Promise<number> {
+  return (await tally(tx, [countOf(binding, belongs(binding, row, workspaceId))]))[0] as number;
+}
+
+/** For a table that only its count can say the state of. */
+export async function requireNextInOrder(
+  tx: Transaction,
+  { load, parts }: Scratch,
+  workspaceId: string,
+): Promise<void> {
+  if (load.key.length > 0 || mayBeShared(load.binding)) return;
+  const [rows, first, last] = [await countOurs(tx, load.binding, workspaceId), parts[0], parts.at(-1) as SourcePart];
+  if (rows === first?.before || rows >= last.before + last.records) return;
+  const message = `${load.binding.table.name} has no key, so its parts are loaded in order; it has ${rows} rows of the workspace, where this part follows ${first?.before}`;
+  throw failedPrecondition("workspace_has_rows", message);
+}
+
+/** One statement, so that foreign keys are checked only when all of a cycle's rows are in. Returns how many it inserted. */
+export async function insertAll(tx: Transaction, scratches: readonly Scratch[]): Promise<number> {
+  const inserts = scratches.map(({ load: { binding, columns: given }, table }) => {
+    const columns = given.filter(({ filledBy }) => filledBy !== "generated");
+    const values = columns.map((column) =>
+      binding.largeObjects.includes(column)
+        ? sql.fragment`lo_from_bytea(0, ${field(row, column)})`
+        : field(row, column),
+    );
+    return sql.fragment`
+      insert into ${sql.identifier(binding.table.path)} (${namesOf(columns)}) overriding system value
+      select ${list(values)} from ${source(table, row)}`;
+  });
+  if (inserts.length === 1) return (await tx.query(sql.unsafe`${inserts[0] as Sql}`)).rowCount;
+  const named = inserts.map((insert, index) => ({ insert, name: sql.identifier([`tenure_inserted_${index}`]) }));
+  const counts = named.map(({ name }) => sql.fragment`(select count(*) from ${name})`);
+  return tx.oneFirst(typed<{ rows: number }>`
+    with ${list(named.map(({ name, insert }) => sql.fragment`${name} as (${insert} returning 1)`))}
+    select (${sql.join(counts, sql.fragment` + `)})::float8 as rows`);
+}

@@ -1,0 +1,222 @@
+import { failedPrecondition } from "../../../libs/shared/errors.ts";
+import type { LeftOut } from "../export/plan-export.ts";
+import { addDigests, type Digest } from "../import/digest.ts";
+import type { ImportedTable, ImportPlan, PartFindings } from "../import/import.ts";
+import type { KeySet } from "../import/row-checks.ts";
+import type { ImportSource } from "../import/source.ts";
+import { requireStanding } from "../move/move.ts";
+import { obstacle, type Obstacle, refuseObstacles } from "../preflight/obstacles.ts";
+import type { LifecycleClient } from "./client.ts";
+import { concurrencyOf, type DriverOptions } from "./workspace.ts";
+
+export interface ImportOptions extends DriverOptions {
+  bucket: string;
+  /** Where the export's `manifest.json` is. */
+  prefix: string;
+  /** Check, and throw as the import would, but write nothing. The standing may then be anything. */
+  dryRun?: boolean;
+  /** Datasets that are not to be loaded. */
+  skip?: string[];
+  /** `ownedBy` tables in which a row with the same key is the same thing. The database's row is kept, even if it differs. */
+  keepShared?: string[];
+  /** How many parts are worked on at a time. Default 3. */
+  concurrency?: number;
+}
+
+export interface ImportReport {
+  dryRun: boolean;
+  workspaceId: string;
+  /** `present` counts the records that were already there: from an earlier try, or shared with another workspace. */
+  tables: { name: string; records: number; present: number }[];
+  records: number;
+  /** The datasets that were not loaded. */
+  skipped: string[];
+  /** What the export itself lacks. */
+  leftOut: LeftOut[];
+}
+
+const mostObstacles = 20;
+const heading = "The workspace cannot be imported, and nothing was written:";
+
+/**
+ * Checks every part, loads them, and then reads the workspace back and compares it with the export. If it is stopped,
+ * run it again. It never changes the standing.
+ */
+export async function importWorkspace(
+  client: LifecycleClient,
+  workspaceId: string,
+  options: ImportOptions,
+): Promise<ImportReport> {
+  const checked = await CheckedImport.of(client, workspaceId, options);
+  if (!options.dryRun) await checked.load();
+  return checked.report;
+}
+
+/** An export that nothing is known to stand in the way of, with what its checks found. */
+export class CheckedImport {
+  readonly #client: LifecycleClient;
+  readonly #options: ImportOptions;
+  readonly #plan: ImportPlan;
+  readonly #request: { workspaceId: string; source: ImportSource };
+  readonly #found = new Map<ImportedTable, Pick<PartFindings, "digest" | "present" | "sequenceKeys">[]>();
+
+  private constructor(client: LifecycleClient, options: ImportOptions, plan: ImportPlan, source: ImportSource) {
+    this.#client = client;
+    this.#options = options;
+    this.#plan = plan;
+    this.#request = { workspaceId: plan.workspace.id, source: { ...source, manifestSha256: plan.manifestSha256 } };
+  }
+
+  static async of(
+    client: LifecycleClient,
+    workspaceId: string,
+    options: ImportOptions,
+    moveKey?: Uint8Array,
+  ): Promise<CheckedImport> {
+    const { bucket, prefix, skip, keepShared } = options;
+    const source = { bucket, prefix, skip, keepShared, moveKey };
+    const plan = await client.planImport({ workspaceId, source }, options.signal);
+    if (!options.dryRun) requireStanding(plan.workspace, "provisioning");
+    refuseObstacles(heading, plan.obstacles);
+    const checked = new CheckedImport(client, options, plan, source);
+    refuseObstacles(heading, (await checked.#check()).slice(0, mostObstacles));
+    return checked;
+  }
+
+  get report(): ImportReport {
+    const { workspace, skipped, leftOut } = this.#plan;
+    const tables = this.#plan.tables.map((table) => ({
+      name: table.name,
+      records: table.records,
+      present: this.#total(table, "present").rows,
+    }));
+    const { dryRun = false } = this.#options;
+    return { dryRun, workspaceId: workspace.id, tables, records: this.#records, skipped, leftOut };
+  }
+
+  get #records(): number {
+    return this.#plan.tables.reduce((total, { records }) => total + records, 0);
+  }
+
+  #total(table: ImportedTable, which: "digest" | "present"): Digest {
+    return addDigests(this.#found.get(table)?.map((found) => found[which]) ?? []);
+  }
+
+  async #check(): Promise<Obstacle[]> {
+    const { tables } = this.#plan;
+    const obstacles: Obstacle[] = [];
+    const [has, needs]: [KeySet[], KeySet[]] = [[], []];
+    let rows = 0;
+    await this.#sideBySide(partsOf(tables), async ({ table, part }) => {
+      if (obstacles.length >= mostObstacles) return;
+      const { digest, present, sequenceKeys, ...found } = await this.#checkPart(table, part);
+      this.#found.set(table, [...(this.#found.get(table) ?? []), { digest, present, sequenceKeys }]);
+      obstacles.push(...found.obstacles);
+      has.push(...found.has);
+      needs.push(...found.needs);
+      this.#progress(`checking ${table.name}`, (rows += digest.rows));
+    });
+
+    // The only rows that may be there are those of an earlier try. What was found says that only if every part was read.
+    const isUnread = obstacles.some(({ table }) => table === "");
+    const others: Obstacle[] = [];
+    await this.#sideBySide(isUnread ? [] : tables.filter((table) => table.rows > 0 && !table.shared), async (table) => {
+      if (await this.#readsAs(table, this.#total(table, "present"))) return;
+      const message = `The workspace already has rows in ${table.name} that are not the export's; erase it here first, or leave the table out with --skip`;
+      others.push(obstacle("workspace_has_rows", message));
+    });
+    return others.length > 0 ? others : obstacles.length > 0 ? obstacles : unmatched(has, needs);
+  }
+
+  async load(): Promise<void> {
+    const { signal } = this.#options;
+    const { workspaceId } = this.#request;
+    // Parts are in key order, so the last takes a sequence all the way at once.
+    for (const { sequenceKeys: keys } of [...this.#found.values()].flat().reverse())
+      if (keys.length > 0) await this.#client.advanceSequences({ workspaceId, keys }, signal);
+
+    const loaded = new Set<string>();
+    let rows = 0;
+    const loadPart = async ({ name }: ImportedTable, part: number): Promise<number> => {
+      const step = await this.#client.import({ ...this.#request, table: name, part }, signal);
+      for (const each of step.tables) loaded.add(each);
+      this.#progress(`loading ${name}`, (rows += step.rows));
+      return step.nextPart;
+    };
+    for (const table of this.#plan.tables) {
+      if (loaded.has(table.name)) continue;
+      if (table.sideBySide) await this.#sideBySide(partsOf([table]), ({ part }) => loadPart(table, part));
+      else for (let part = 0; part < table.parts; ) part = await loadPart(table, part);
+    }
+    await this.#verify();
+  }
+
+  async #verify(): Promise<void> {
+    const { tables } = await this.#client.planImport(this.#request, this.#options.signal);
+    const counts = new Map(tables.map(({ name, rows }) => [name, rows]));
+    const differing = new Set<string>();
+    const [shared, own] = [true, false].map((wanted) => this.#plan.tables.filter((table) => table.shared === wanted));
+    await this.#sideBySide(own ?? [], async (table) => {
+      const isSame =
+        counts.get(table.name) === table.records &&
+        (table.records === 0 || (await this.#readsAs(table, this.#total(table, "digest"))));
+      if (!isSame) differing.add(table.name);
+    });
+    // A shared table has rows that the export does not, so the export's are looked for one by one.
+    await this.#sideBySide(partsOf(shared ?? []), async ({ table, part }) => {
+      const { digest, present, obstacles } = await this.#checkPart(table, part);
+      if (present.rows !== digest.rows || digest.rows === 0) differing.add(obstacles[0]?.message ?? table.name);
+    });
+    if (differing.size === 0) return;
+    const message = `What was loaded does not read back as the export in ${[...differing].join(", ")}; look for a trigger or a job that writes there. Do not use the workspace: erase it, and import again`;
+    throw failedPrecondition("import_differs", message);
+  }
+
+  #checkPart({ name }: ImportedTable, part: number): Promise<PartFindings> {
+    return this.#client.checkImport({ ...this.#request, table: name, part }, this.#options.signal);
+  }
+
+  async #readsAs({ name, columns }: ImportedTable, expected: Digest): Promise<boolean> {
+    const { workspaceId, source } = this.#request;
+    const request = { workspaceId, table: name, columns, moveKey: source.moveKey };
+    const { rows, sum } = await this.#client.digestTable(request, this.#options.signal);
+    return rows === expected.rows && sum === expected.sum;
+  }
+
+  #progress(name: string, rows: number): void {
+    this.#options.onProgress?.({ name, rows, totalRows: this.#records });
+  }
+
+  /** It ends, also on a failure, only once no call is in flight. */
+  async #sideBySide<Item>(items: readonly Item[], work: (item: Item) => Promise<unknown>): Promise<void> {
+    const waiting = items.values();
+    const failures: unknown[] = [];
+    const takeTurns = async (): Promise<void> => {
+      for (const item of waiting)
+        if (failures.length === 0) await work(item).catch((error: unknown) => failures.push(error));
+    };
+    await Promise.all(Array.from({ length: concurrencyOf(this.#options) }, takeTurns));
+    if (failures.length > 0) throw failures[0];
+  }
+}
+
+function partsOf(tables: readonly ImportedTable[]): { table: ImportedTable; part: number }[] {
+  return tables.flatMap((table) => Array.from({ length: table.parts }, (_, part) => ({ table, part })));
+}
+
+/** The foreign keys along which rows point at keys that no part has. Both sides are sorted, and walked together. */
+function unmatched(has: readonly KeySet[], needs: readonly KeySet[]): Obstacle[] {
+  const sorted = (sets: readonly KeySet[] = []): BigInt64Array =>
+    new BigInt64Array(new Uint8Array(Buffer.concat(sets.map(({ hashes }) => hashes))).buffer).sort();
+  const offered = Map.groupBy(has, ({ name }) => name);
+  return [...Map.groupBy(needs, ({ foreignKey }) => foreignKey)].flatMap(([foreignKey, sets]) => {
+    const keys = sorted(offered.get(sets[0]?.name ?? ""));
+    let at = 0;
+    const isMatched = sorted(sets).every((needed) => {
+      while (at < keys.length && (keys[at] as bigint) < needed) at++;
+      return keys[at] === needed;
+    });
+    const message = `${foreignKey} points at rows that are neither in the export nor this workspace's here; add them first and, if they are another's, list the column in the table's acceptOtherWorkspaces`;
+    return isMatched ? [] : obstacle("missing_shared_row", message);
+  });
+}
