@@ -103,9 +103,12 @@ test("it is a form control: a label, events that may be echoed, reset, and disab
 test("a bare rule gets the workspace's zone, and a value that cannot be read is no value", async () => {
   const editor = await site.open({
     attributes: { value: "FREQ=WEEKLY;BYDAY=TU" },
-    browser: { timezoneId: "Asia/Tokyo" },
+    browser: { timezoneId: "Asia/Kolkata" },
   });
   expect(await editor.value()).toMatchObject({ rrule: "FREQ=WEEKLY;BYDAY=TU", timeZone: "UTC" });
+  await editor.element.evaluate((element: any) => void (element.value = "FREQ=MINUTELY"));
+  expect(await editor.errorOf("Repeat every")).toBe(english.errors.too_frequent);
+  expect(await editor.control("Time zone").inputValue()).toBe("UTC");
   await editor.element.evaluate((element: any) => void (element.recurrence = { rrule: "FREQ=DAILY", roll: "forward" }));
   await editor.reaches("invalid");
   expect(await editor.submitted()).toBe(null);
@@ -115,8 +118,8 @@ test("a bare rule gets the workspace's zone, and a value that cannot be read is 
 test("in a workspace without a zone, a new schedule has the viewer's", async () => {
   await addWorkspace(site.db, "nowhere", { timeZone: "" });
   const token = await site.userToken("ada", [], "nowhere");
-  const editor = await site.open({ attributes: { token }, browser: { timezoneId: "Asia/Tokyo" } });
-  expect((await editor.value()).timeZone).toBe("Asia/Tokyo");
+  const editor = await site.open({ attributes: { token }, browser: { timezoneId: "Asia/Kolkata" } });
+  expect((await editor.value()).timeZone).toBe("Asia/Kolkata");
 });
 
 test("hostile text stays text", async () => {

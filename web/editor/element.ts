@@ -3,7 +3,7 @@ import type { ClientOptions } from "tenure/client";
 import { Checker, type Outcome } from "./checker.ts";
 import { Fields } from "./fields.ts";
 import { faultsOf, type Field, type Form, hasFaults, isSubDaily, readForm, readText, writeForm } from "./form.ts";
-import { type Checked, type Notice, renderPreview, viewersZone, wallOf, worded } from "./preview.ts";
+import { type Checked, type Notice, renderPreview, worded } from "./preview.ts";
 import {
   callPreview,
   type Failure,
@@ -16,6 +16,7 @@ import {
 } from "./protocol.ts";
 import { styles } from "./styles.ts";
 import { localeFor, Wording, type Words } from "./words.ts";
+import { viewersZone, wallOf } from "./zones.ts";
 
 /** Long enough that typing a number is one call. */
 const typingMs = 150;
@@ -64,6 +65,8 @@ export class EditorElement extends LitElement {
   #unreadable: string | undefined;
   /** What was opened. Until it has a start and a zone there is no form, and the scheduler is asked for them. */
   #opened: Recurrence = noRecurrence;
+  /** True if it refused the rule in doing so. It is then asked with another. */
+  #wasRefused = false;
   /** What the form wrote when it was opened. While it still writes that, the value is `#opened`, to the letter. */
   #untouched: string | undefined;
   #form: Form | undefined;
@@ -181,6 +184,7 @@ export class EditorElement extends LitElement {
 
   #load(recurrence: Recurrence, unreadable?: string): void {
     this.#unreadable = unreadable;
+    this.#wasRefused = false;
     this.#checked = undefined;
     this.#open(
       recurrence,
@@ -212,10 +216,10 @@ export class EditorElement extends LitElement {
   #request(): PreviewRequest {
     const { workspaceId, scheduleId, kind } = this;
     const recurrence = this.#draft;
-    if (this.#form || !isBlank(recurrence)) return { workspaceId, scheduleId, kind, recurrence };
-    if (this.#awaitsStored) return { workspaceId, scheduleId };
+    if (this.#form || !(isBlank(recurrence) || this.#wasRefused)) return { workspaceId, scheduleId, kind, recurrence };
+    if (this.#awaitsStored || (scheduleId && this.#wasRefused)) return { workspaceId, scheduleId };
     // Any rule will do to learn the workspace's zone, and today's date there.
-    return { workspaceId, recurrence: { ...recurrence, rrule: newRule } };
+    return { workspaceId, recurrence: { ...noRecurrence, rrule: newRule, timeZone: recurrence.timeZone } };
   }
 
   /** A stored schedule whose recurrence the host has not given must not be shown as a new one. */
@@ -236,7 +240,9 @@ export class EditorElement extends LitElement {
     if (!this.#form && outcome.status !== "unavailable") {
       // A schedule that runs once has no recurrence to open, and starts like a new one.
       if (this.#awaitsStored) return this.#load(answer?.recurrence ?? { ...noRecurrence });
-      return this.#load(withDefaults(this.#opened, answer?.recurrence));
+      if (answer || this.#wasRefused) return this.#load(withDefaults(this.#opened, answer?.recurrence));
+      this.#wasRefused = true;
+      return this.#check();
     }
     if (answer && this.#form) this.#checked = { form: this.#form, answer };
     this.#publish();
@@ -278,7 +284,9 @@ export class EditorElement extends LitElement {
       const { field, reason, message } = outcome.failure;
       if (field === "recurrence.cron_dialect") return { text: { text: wording.say("needSyntax") } };
       const sentence = message.replace(/^[a-z]/, (first) => first.toUpperCase());
-      return { [fieldOf(outcome.failure, this.#form)]: worded(wording.words.errors, reason, sentence) };
+      // Somebody who writes a rule as text can use the scheduler's advice on it.
+      const error = { ...worded(wording.words.errors, reason, sentence), showsDetails: this.#form.text !== undefined };
+      return { [fieldOf(outcome.failure, this.#form)]: error };
     }
     return Object.fromEntries(
       Object.entries(faultsOf(this.#form)).map(([field, fault]) => [field, { text: wording.say(fault) }]),
@@ -381,7 +389,7 @@ function withDefaults(given: Recurrence, resolved: Recurrence | undefined): Recu
   return {
     ...given,
     rrule: isBlank(given) ? newRule : given.rrule,
-    start: (isBlank(given) ? given.start : (resolved?.start ?? given.start)) || tomorrow,
+    start: given.start || (resolved && !isBlank(given) ? resolved.start : tomorrow),
     timeZone: given.timeZone || resolved?.timeZone || viewersZone(),
   };
 }

@@ -27,6 +27,7 @@ import {
 import { notice, type Notice } from "./preview.ts";
 import { Roll } from "./protocol.ts";
 import type { PhraseName, Wording } from "./words.ts";
+import { allZones } from "./zones.ts";
 
 type View = TemplateResult | typeof nothing;
 type Choice<Value> = readonly [value: Value, label: string];
@@ -213,7 +214,7 @@ export class Fields {
     const named = (names: readonly string[]): Choice<string>[] =>
       names.map((zone) => [zone, wording.words.zoneName(zone)]);
     const { compare } = new Intl.Collator(wording.locale);
-    const others = named(Intl.supportedValuesOf("timeZone").filter((zone) => !zones.includes(zone)));
+    const others = named(allZones().filter((zone) => !zones.includes(zone)));
     const options = (choices: Choice<string>[]): View[] =>
       choices.map(
         ([zone, label]) => html`<option value=${zone} .selected=${live(zone === timeZone)}>${label}</option>`,

@@ -6,11 +6,13 @@ import type { Outcome } from "./checker.ts";
 import { briefTime, exclusionsOf, type Form, isSubDaily, type Stamp, writeStamp } from "./form.ts";
 import type { Answer, Occurrence } from "./protocol.ts";
 import type { Wording } from "./words.ts";
+import { knownZone, viewersZone, wallOf } from "./zones.ts";
 
 /** Something to tell the person. `english` is the scheduler's own message: the notice itself, or else its details. */
 export interface Notice {
   text?: string;
   english?: string;
+  showsDetails?: boolean;
 }
 
 /** An answer, with the form that it is about. */
@@ -25,12 +27,14 @@ export function worded(texts: Record<string, string>, code: string, message: str
 }
 
 export function notice(
-  { text, english }: Notice,
+  { text, english, showsDetails = false }: Notice,
   tone: "error" | "warning" | "note",
   wording: Wording,
 ): TemplateResult {
-  const original = html`<p lang="en" class="original">${english}</p>`;
-  const details = english ? html`<details><summary>${wording.say("details")}</summary>${original}</details>` : nothing;
+  const original = html`<p lang="en">${english}</p>`;
+  const details = english
+    ? html`<details ?open=${showsDetails}><summary>${wording.say("details")}</summary>${original}</details>`
+    : nothing;
   const mark = tone === "note" ? "M8 7.5v3.5M8 5v.01" : "M8 4.75v3.75M8 11v.01";
   return html`<div class="notice ${tone}">
     <svg viewBox="0 0 16 16" aria-hidden="true"><circle cx="8" cy="8" r="6.5" /><path d=${mark} /></svg>
@@ -148,23 +152,4 @@ function exclusionOf(run: Occurrence, form: Form, zone: string): Stamp {
   const isUtc = [30, 60, 120].some((minutes) => wallOf(time - minutes * 60_000, zone) === run.localTime);
   const [date = "", clock = ""] = (isUtc ? wallOf(time, "UTC") : run.localTime).split("T");
   return isSubDaily(form) || form.times.length > 1 ? { date, time: briefTime(clock), isUtc } : { date };
-}
-
-/** What a clock in that zone shows, as YYYY-MM-DDTHH:mm:ss. */
-export function wallOf(time: number, timeZone: string): string {
-  return new Date(time).toLocaleString("sv-SE", { timeZone }).replace(" ", "T");
-}
-
-export function viewersZone(): string {
-  return new Intl.DateTimeFormat().resolvedOptions().timeZone;
-}
-
-/** A zone that is newer than the browser is shown as UTC, and named so. */
-function knownZone(zone: string): string {
-  try {
-    wallOf(0, zone);
-    return zone;
-  } catch {
-    return "UTC";
-  }
 }

@@ -113,7 +113,7 @@ export const styles: CSSResult = css`
   .caption { display: flex; flex-wrap: wrap; gap: 0 1em; justify-content: space-between; font-size: 0.8125em; }
   .caption > :first-child, .caption:not(:has(*)) { font-weight: 600; }
   .answer .caption { margin-block: 0.4em -0.5em; }
-  .description { display: -webkit-box; -webkit-box-orient: vertical; -webkit-line-clamp: 12; overflow: hidden; font-weight: 600; }
+  .description { display: -webkit-box; -webkit-box-orient: vertical; -webkit-line-clamp: 9; overflow: hidden; font-weight: 600; }
   .runs { list-style: none; }
   .runs li { display: flex; gap: 0.5em; align-items: baseline; padding-block: 0.3em; }
   .runs li + li { border-block-start: 1px solid var(--_rule); }

@@ -1,0 +1,37 @@
+// What the browser knows of time zones. It serves to list zones and to show times, and never to work out a run.
+
+/** Chromium still lists these cities under names that the zone database has given up. */
+const RENAMED: Record<string, string> = {
+  "Africa/Asmera": "Africa/Asmara",
+  "America/Godthab": "America/Nuuk",
+  "Asia/Calcutta": "Asia/Kolkata",
+  "Asia/Katmandu": "Asia/Kathmandu",
+  "Asia/Rangoon": "Asia/Yangon",
+  "Asia/Saigon": "Asia/Ho_Chi_Minh",
+  "Atlantic/Faeroe": "Atlantic/Faroe",
+  "Europe/Kiev": "Europe/Kyiv",
+};
+
+export function allZones(): string[] {
+  return Intl.supportedValuesOf("timeZone").map((zone) => RENAMED[zone] ?? zone);
+}
+
+export function viewersZone(): string {
+  const { timeZone } = new Intl.DateTimeFormat().resolvedOptions();
+  return RENAMED[timeZone] ?? timeZone;
+}
+
+/** What a clock in that zone shows, as YYYY-MM-DDTHH:mm:ss, which is how Sweden writes it but for the T. */
+export function wallOf(time: number, timeZone: string): string {
+  return new Date(time).toLocaleString("sv-SE", { timeZone }).replace(" ", "T");
+}
+
+/** A zone that is newer than the browser is shown as UTC, and named so. */
+export function knownZone(zone: string): string {
+  try {
+    wallOf(0, zone);
+    return zone;
+  } catch {
+    return "UTC";
+  }
+}
