@@ -58,6 +58,17 @@ test("it says what would run at once", async () => {
   });
 });
 
+test("it says when a COUNT would end in another period", async () => {
+  const twelve = (day: number) => ({ ...monthly(day, ";COUNT=12"), start: "2030-01-10T09:00:00" });
+  await api.create("close", { recurrence: twelve(15) });
+  expect((await preview(twelve(20))).codes).toEqual([]);
+  // 5 January is before the start, so the count begins a month later.
+  expect((await preview(twelve(5))).warnings[0]).toMatchObject({
+    code: "count_end_moves",
+    message: expect.stringContaining("now ends on 5 January 2031 at 09:00, and not on 15 December 2030 at 09:00"),
+  });
+});
+
 test("it is for those who may read or change the schedule", async () => {
   await api.create("close", { recurrence: monthly(20), owner: "ada" });
   for (const client of [api.user("bob", ["report.read"]), api.user("ada", ["report.create"])]) {
