@@ -197,7 +197,7 @@ describe.skipIf(citusUrl === undefined)("erasure on Citus", () => {
     expect(await citus.rows(["users", "bills"])).toHaveLength(26);
   });
 
-  test("a batch is undone if its shard was moved while it ran, since its addresses then name other rows", async () => {
+  test("a batch is undone if its shard has moved since the catalog was read, since a move changes addresses", async () => {
     await citus.reset(
       `create table app.files (ws text, id int, primary key (ws, id)); ${distribute("ws", "files")}`,
       `insert into app.files select 'ours', generate_series(-3, 6); delete from app.files where id < 1`,
