@@ -10,18 +10,26 @@ import { distribute, everyone, useCitus } from "./harness.ts";
 describe.skipIf(citusUrl === undefined)("erasure on Citus", () => {
   const citus = useCitus();
 
-  /** Erases `ours`, and expects exactly its rows of these tables to go. */
+  /** Erases `ours`, and expects exactly its rows of these tables to go, and an import, also a repeated one, to bring them back. */
   async function erasesExactly(tables: Record<string, object>, config = {}, ours = "ws = 'ours'", id = "ours") {
     const names = Object.keys(tables).map((name) => name.replace("app.", ""));
     const [going, staying] = [await citus.rows(names, ours), await citus.rows(names, `not (${ours})`)];
     expect([going.length > 0, staying.length > 0]).toEqual([true, true]);
     expect(await citus.check(tables, config)).toMatchObject({ ok: true, problems: [] });
-    const { client } = await citus.serve(tables, config);
+    const service = await citus.serve(tables, config);
+    const { client } = service;
     await eraseWorkspace(client, id, { dryRun: true });
     expect(await citus.rows(names, ours)).toEqual(going);
+    await service.exportWhole({ prefix: "p", batchSize: 3 }, id);
     const { receipt } = await eraseWorkspace(client, id, { batchSize: 3 });
     expect(await citus.rows(names)).toEqual(staying);
-    return { receipt, going: going.length };
+
+    await citus.query("update platform.workspaces set standing = 'provisioning' where id = $1", [id]);
+    await service.importFrom("p", {}, id);
+    const again = await service.importFrom("p", {}, id);
+    expect(again.tables.reduce((total, { present }) => total + present, 0)).toBe(going.length);
+    expect(await citus.rows(names)).toEqual([...going, ...staying].sort());
+    return { receipt };
   }
 
   test("what init drafts passes check, and erases one workspace with its schedules", async () => {
@@ -252,7 +260,7 @@ describe.skipIf(citusUrl === undefined)("erasure on Citus", () => {
     expect([given, await citus.rows(["parents", "children"])]).toEqual([[{ ws: "ours", id: 1 }], []]);
   });
 
-  test("on random graphs of distributed tables, an erasure takes exactly one workspace's rows", async () => {
+  test("on random graphs of distributed tables, an erasure takes exactly one workspace's rows, and an import restores them", async () => {
     const key = fc.record({
       to: fc.nat(9),
       action: fc.constantFrom("cascade", "restrict", "no action"),
@@ -282,9 +290,16 @@ describe.skipIf(citusUrl === undefined)("erasure on Citus", () => {
         ),
       );
       const others = await citus.rows(names, "ws <> 'ours'");
-      const { client, stop } = await citus.serve(Object.fromEntries(names.map((name) => [`app.${name}`, direct])));
-      const { deletedRows } = await eraseWorkspace(client, "ours", { batchSize }).finally(stop);
+      const all = await citus.rows(names);
+      const { client, exportWhole, importFrom, stop } = await citus.serve(
+        Object.fromEntries(names.map((name) => [`app.${name}`, direct])),
+      );
+      await exportWhole({ prefix: "p", batchSize });
+      const { deletedRows } = await eraseWorkspace(client, "ours", { batchSize });
       expect([deletedRows, await citus.rows(names)]).toEqual([5 * names.length, others]);
+      await citus.setStanding("provisioning");
+      await importFrom("p").finally(stop);
+      expect(await citus.rows(names)).toEqual(all);
     });
     const { LIFECYCLE_SEED: seed = 3, LIFECYCLE_RUNS: numRuns = 15 } = process.env;
     await fc.assert(property, { seed: Number(seed), numRuns: Number(numRuns), endOnFailure: true });

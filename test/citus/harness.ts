@@ -51,5 +51,7 @@ export function useCitus() {
       checkConfig({ participants: { app: { tables } }, ...config }, { databaseUrl: database.url }),
     serve: (tables: Participant["tables"], config: Config = {}) =>
       serve(database.url, { participants: { app: { tables } }, ...config }),
+    setStanding: (standing: string, status = "enabled") =>
+      query("update platform.workspaces set standing = $1, status = $2 where id = 'ours'", [standing, status]),
   };
 }

@@ -41,6 +41,7 @@ import {
   type Scratch,
 } from "./scratch.ts";
 import { keysAhead, type SequenceKey } from "./sequences.ts";
+import { insertInTurn, shardObstacles } from "./shards.ts";
 import { type ImportContext, isMove } from "./source.ts";
 
 export interface ImportedTable {
@@ -125,6 +126,7 @@ export function planImport(context: ImportContext, request: { workspaceId: strin
       obstacles: [
         ...(await moveObstacles(context, tx, setting)),
         ...layout.obstacles,
+        ...filled.flatMap((load) => shardObstacles(setting.model, load)),
         ...filled.flatMap((load, index) => insertObstacles(load, facts[index] as InsertFacts)),
       ],
       tables: loads.map((load, index) => ({
@@ -215,12 +217,15 @@ export function loadPart(context: ImportContext, request: PartRequest): Promise<
       // A call that is repeated while the first is still at work must see what that one has loaded.
       const turn = JSON.stringify(["tenure import", workspaceId, tables[0], isSideBySide(load) && request.part]);
       await tx.query(sql.unsafe`
-        select pg_advisory_xact_lock(hashtextextended(${turn}, 0)), set_config('tenure.importing', 'on', true)`);
+        select pg_advisory_xact_lock(hashtextextended(${turn}, 0))`);
+      // Citus passes SET LOCAL on to its workers, but not set_config.
+      await tx.query(sql.unsafe`set local tenure.importing = 'on'`);
       refuse(await moveObstacles(context, tx, setting, true));
       const facts = await factsOf(tx, load.cycle);
       refuse(load.cycle.flatMap((each, index) => insertObstacles(each, facts[index] as InsertFacts)));
+      refuse(load.cycle.flatMap((each) => shardObstacles(model, each)));
 
-      const scratches = await gather(context, tx, load, request.part);
+      const scratches = await gather(context, tx, setting, load, request.part);
       refuse(
         await runSearches(
           tx,
@@ -232,7 +237,8 @@ export function loadPart(context: ImportContext, request: PartRequest): Promise<
         await requireNextInOrder(tx, scratch, workspaceId);
         await removePresent(tx, scratch, workspaceId, keeping(setting, scratch.load.binding));
       }
-      const rows = await insertAll(tx, scratches);
+      const isOnCitus = load.cycle.some(({ binding }) => binding.table.sharding !== undefined);
+      const rows = await (isOnCitus ? insertInTurn(tx, setting, scratches) : insertAll(tx, scratches));
       const byOthers = scratches.filter((each) => !isSelfEvident(each.load.binding));
       refuse(
         await runSearches(
@@ -251,7 +257,13 @@ export function loadPart(context: ImportContext, request: PartRequest): Promise<
 }
 
 /** Reads what must be inserted together: a whole cycle of tables, or as many of one table's parts as its rows need. */
-async function gather(context: ImportContext, tx: Transaction, load: Load, first: number): Promise<Scratch[]> {
+async function gather(
+  context: ImportContext,
+  tx: Transaction,
+  setting: Setting,
+  load: Load,
+  first: number,
+): Promise<Scratch[]> {
   const scratches: Scratch[] = [];
   for (const each of load.cycle) {
     const scratch = await createScratch(tx, each, scratches.length);
@@ -260,7 +272,7 @@ async function gather(context: ImportContext, tx: Transaction, load: Load, first
       await addPart(context, tx, scratch, part);
       // Each look reads all that has been gathered, so it is taken after 1, 2, 4, ... parts.
       const mayEnd = !isLoadedWhole(load) && Number.isInteger(Math.log2(scratch.parts.length));
-      if (mayEnd && !(await needsLaterRows(tx, scratch))) break;
+      if (mayEnd && !(await needsLaterRows(tx, setting, scratch))) break;
     }
   }
   return scratches;

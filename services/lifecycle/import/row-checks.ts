@@ -1,6 +1,6 @@
 // What can be wrong with an export's rows, as searches of a scratch table. Its rows are called `other` in them.
 
-import { sql } from "slonik";
+import { sql, type SqlToken } from "slonik";
 import type { Transaction } from "../../../libs/shared/database/database.ts";
 import { typed } from "../../../libs/shared/database/statements.ts";
 import { type Column, describeKey, type ForeignKey, type KeyEnd, selfKeys } from "../catalog/catalog.ts";
@@ -11,7 +11,7 @@ import { belongs, isUnowned, mayBeShared } from "../participants/ownership.ts";
 import type { Search } from "../preflight/obstacles.ts";
 import type { InsertFacts } from "./insert-facts.ts";
 import type { Layout, Load } from "./layout.ts";
-import type { Scratch } from "./scratch.ts";
+import { besideReal, type Scratch, withinShard } from "./scratch.ts";
 
 /** What the rows are judged by. */
 export interface Setting {
@@ -27,8 +27,9 @@ export interface KeySet {
   foreignKey: string;
 }
 
-function search({ table }: Scratch, reason: string, condition: Sql, explain: Search["explain"]): Search {
-  const rows = (): Sql => sql.fragment`from ${source(table, other)} where ${condition}`;
+function search(scratch: Scratch, reason: string, condition: Sql, explain: Search["explain"]): Search {
+  const { table } = scratch;
+  const rows = (): Sql => sql.fragment`from ${besideReal(scratch, other)} where ${condition}`;
   return { reason, table, over: { table }, rows, explain };
 }
 
@@ -41,15 +42,16 @@ function isSet(columns: readonly Column[]): Sql {
 }
 
 /** True if the row points along the key at one that meets the condition, in the real table or else in `scratch`. */
-function hits(key: ForeignKey, condition: Sql, scratch?: Scratch): Sql {
+function hits({ model, workspaceId }: Setting, key: ForeignKey, condition: Sql, scratch?: Scratch): Sql {
   // A scratch table has no partitions, so a key of one partition is taken for the whole table's.
   const whole = {
     ...key,
     from: { ...key.from, partition: null },
     to: scratch ? { ...key.to, partition: null } : key.to,
   };
-  return sql.fragment`exists (
-    select from ${source(scratch?.table ?? key.to.table, row)} where ${pointsAt(whole, other, row)} and ${condition})`;
+  const from = scratch ? besideReal(scratch, row) : source(key.to.table, row);
+  const within = scratch ? always : withinShard(model.bindings.get(key.to.table), workspaceId);
+  return sql.fragment`exists (select 1 from ${from} where ${within} and ${pointsAt(whole, other, row)} and ${condition})`;
 }
 
 /** True for the rows of `target`, called `row`, that a row of this workspace may point at along the key. */
@@ -108,8 +110,8 @@ export function ownershipSearches(setting: Setting, scratch: Scratch, together?:
     if (target === undefined || (together === undefined && mayBeShared(target) && isLoaded(setting, key))) continue;
     const exported = mayBeShared(target) ? together?.find((each) => each.load.binding === target) : undefined;
     const strays = allOf([
-      hits(key, sql.fragment`(${mayBePointedAt(binding, key, target, workspaceId)}) is not true`),
-      exported ? sql.fragment`not ${hits(key, always, exported)}` : always,
+      hits(setting, key, sql.fragment`(${mayBePointedAt(binding, key, target, workspaceId)}) is not true`),
+      exported ? sql.fragment`not ${hits(setting, key, always, exported)}` : always,
     ]);
     const explain = (found: string): string =>
       `${describeKey(key)} would tie ${found} to rows here that are not this workspace's; if those are the rows meant, list the column in the table's acceptOtherWorkspaces`;
@@ -126,7 +128,7 @@ export function missingSearches(setting: Setting, scratch: Scratch): Search[] {
       search(
         scratch,
         "missing_shared_row",
-        sql.fragment`${isSet(key.from.columns)} and not ${hits(key, always)}`,
+        sql.fragment`${isSet(key.from.columns)} and not ${hits(setting, key, always)}`,
         (found) =>
           `${describeKey(key)} points from ${found} at rows that this database lacks; add them to ${key.to.table.name} first`,
       ),
@@ -138,9 +140,12 @@ function isEnforced({ from, weakness }: ForeignKey): boolean {
 }
 
 /** True for the rows under a shared row that the database has, and that is not this workspace's alone. */
-function isUnderOthers({ route }: Binding, workspaceId: string): Sql[] {
+function isUnderOthers(setting: Setting, { route }: Binding): Sql[] {
+  const { workspaceId } = setting;
   if (route.kind !== "through" || !mayBeShared(route.parent)) return [];
-  return [hits(route.key, sql.fragment`(${belongs(route.parent, row, workspaceId, { scope: "sole" })}) is not true`)];
+  return [
+    hits(setting, route.key, sql.fragment`(${belongs(route.parent, row, workspaceId, { scope: "sole" })}) is not true`),
+  ];
 }
 
 /** The `ownedBy` table that a route passes. */
@@ -149,17 +154,14 @@ function sharedRoot(binding: Binding): Binding {
 }
 
 /** What `keepShared` makes count as already there: a row with the same key, and all that the export has under it. */
-export function keeping(
-  { layout, workspaceId }: Setting,
-  binding: Binding,
-): { byKeyAlone: boolean; alsoPresent: Sql[] } {
+export function keeping(setting: Setting, binding: Binding): { byKeyAlone: boolean; alsoPresent: Sql[] } {
   const root = sharedRoot(binding);
-  const isKept = layout.kept.includes(root.table);
-  return { byKeyAlone: isKept && root === binding, alsoPresent: isKept ? isUnderOthers(binding, workspaceId) : [] };
+  const isKept = setting.layout.kept.includes(root.table);
+  return { byKeyAlone: isKept && root === binding, alsoPresent: isKept ? isUnderOthers(setting, binding) : [] };
 }
 
 /** For a scratch table without the rows that are already there: those that something else is in the way of. */
-export function conflictSearches({ workspaceId }: Setting, scratch: Scratch, facts: InsertFacts): Search[] {
+export function conflictSearches(setting: Setting, scratch: Scratch, facts: InsertFacts): Search[] {
   const { binding, columns } = scratch.load;
   const root = sharedRoot(binding).table.name;
   const orKeep = `if the same key is the same thing in ${root}, keep this database's rows with --keep-shared ${root}`;
@@ -171,19 +173,19 @@ export function conflictSearches({ workspaceId }: Setting, scratch: Scratch, fac
     .filter((index) => index.columns.every((name) => columns.some((column) => column.name === name)))
     .map((index) => {
       // The index's SQL names its columns bare, so each use of it reads the nearest table.
-      const [values, applies] = [list(index.expressions.map(fromCatalog)), fromCatalog(index.predicate)];
-      const names = list(index.expressions.map((_, at) => sql.identifier([`tenure_key_${at}`])));
-      const isTaken = sql.fragment`exists (
-        select from (select ${values} where ${applies}) tenure_key (${names}), ${source(binding, row)}
-        where ${applies} and (${values}) = (${names}) offset 0)`;
-      return search(
-        scratch,
-        "key_taken",
-        isTaken,
-        (found) => `Other rows here have the ${index.name} of ${found}; ${fix}`,
-      );
+      const [values, applies] = [index.expressions.map(fromCatalog), fromCatalog(index.predicate)];
+      const names = values.map((_, at) => sql.identifier([`tenure_key_${at}`]));
+      const named = values.map((value, at) => sql.fragment`${value} as ${names[at] as SqlToken}`);
+      // OFFSET keeps it to one probe of the index for each row. Citus can search many shards only by a plain join.
+      const probe = binding.table.sharding ? sql.fragment`` : sql.fragment`offset 0`;
+      const rows = (): Sql => sql.fragment`
+        from (select ctid, *, ${list(named)} from ${source(scratch.table, other)} where ${applies} offset 0) ${sql.identifier([other])},
+             lateral (select 1 from ${source(binding, row)}
+                      where ${withinShard(binding, setting.workspaceId)} and ${applies} and (${list(values)}) = (${list(names)}) ${probe}) tenure_taken`;
+      const explain = (found: string): string => `Other rows here have the ${index.name} of ${found}; ${fix}`;
+      return { ...search(scratch, "key_taken", always, explain), rows };
     });
-  const intruding = (binding.declaration.exportShared ? [] : isUnderOthers(binding, workspaceId)).map((condition) =>
+  const intruding = (binding.declaration.exportShared ? [] : isUnderOthers(setting, binding)).map((condition) =>
     search(
       scratch,
       "other_workspace",
@@ -200,13 +202,13 @@ function fromCatalog(text: string): Sql {
 }
 
 /** True if a row points at one of its own table that is neither there yet nor in the scratch table. */
-export function needsLaterRows(tx: Transaction, scratch: Scratch): Promise<boolean> {
+export function needsLaterRows(tx: Transaction, setting: Setting, scratch: Scratch): Promise<boolean> {
   const searches = selfKeys(scratch.load.binding.table)
     .filter(({ from, to }) => isGiven(scratch.load, from) && isGiven(scratch.load, to))
     .map(
       (key) => sql.fragment`exists (
-        select from ${source(scratch.table, other)}
-        where ${isSet(key.from.columns)} and not ${hits(key, always, scratch)} and not ${hits(key, always)})`,
+        select 1 from ${besideReal(scratch, other)}
+        where ${isSet(key.from.columns)} and not ${hits(setting, key, always, scratch)} and not ${hits(setting, key, always)})`,
     );
   return tx.oneFirst(typed<{ found: boolean }>`select ${anyOf(searches)} as found`);
 }
@@ -239,14 +241,14 @@ export async function keySets(
     tx.oneFirst(typed<{ hashes: Buffer }>`
       select coalesce(string_agg(int8send(hash), ''), '') as hashes
       from (select distinct hashtextextended(row(${list(columns.map((column) => field(other, column)))})::text collate "C", 0) as hash
-            from ${source(scratch.table, other)} where ${isSet(columns)} and ${condition}) tenure_keys`);
+            from ${besideReal(scratch, other)} where ${isSet(columns)} and ${condition}) tenure_keys`);
 
   const sets: Record<"has" | "needs", KeySet[]> = { has: [], needs: [] };
   for (const [name, key] of new Map(table.incoming.filter(isMatched).map((each) => [nameOf(each), each])))
     sets.has.push({ name, hashes: await hashesOf(key.to.columns, always), foreignKey: "" });
   for (const key of table.outgoing.filter(isMatched)) {
     const usable = mayBePointedAt(load.binding, key, targetOf(setting, key) as Binding, setting.workspaceId);
-    const hashes = await hashesOf(key.from.columns, sql.fragment`not ${hits(key, usable)}`);
+    const hashes = await hashesOf(key.from.columns, sql.fragment`not ${hits(setting, key, usable)}`);
     sets.needs.push({ name: nameOf(key), hashes, foreignKey: describeKey(key) });
   }
   return sets;

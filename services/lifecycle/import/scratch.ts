@@ -7,10 +7,10 @@ import { sqlStateOf } from "../../../libs/shared/database/outage.ts";
 import { typed } from "../../../libs/shared/database/statements.ts";
 import { failedPrecondition, messageOf } from "../../../libs/shared/errors.ts";
 import type { Column, Table } from "../catalog/catalog.ts";
-import { allOf, anyOf, equals, field, list, other, row, source, type Sql } from "../catalog/table-sql.ts";
+import { allOf, always, anyOf, equals, field, list, other, row, source, type Sql } from "../catalog/table-sql.ts";
 import { countOf, tally } from "../catalog/tally.ts";
 import type { Binding } from "../participants/model.ts";
-import { belongs, mayBeShared } from "../participants/ownership.ts";
+import { belongs, inShard, isInOneShard, mayBeShared } from "../participants/ownership.ts";
 import { type Digest, exactRow, selectDigest } from "./digest.ts";
 import type { Load, SourcePart } from "./layout.ts";
 import { type ImportContext, invalidExport, readPart } from "./source.ts";
@@ -42,7 +42,7 @@ export async function createScratch(tx: Transaction, load: Load, number = 0): Pr
   const indexes = real.indexes.filter(({ columns }) =>
     columns.every((each) => load.columns.some(({ name }) => name === each)),
   );
-  return { load, parts: [], table: { ...real, path, kind: "table", partitions: [], indexes } };
+  return { load, parts: [], table: { ...real, path, kind: "table", partitions: [], indexes, sharding: undefined } };
 }
 
 /** The records go to PostgreSQL as bound JSON, which it reads with each column's own input function. */
@@ -107,6 +107,36 @@ function namesOf(columns: readonly Column[]): Sql {
   return sql.fragment`${list(columns.map(({ name }) => sql.identifier([name])))}`;
 }
 
+/**
+ * The scratch table, for a statement that also names real ones. Citus does not join a table on the coordinator with a
+ * shard, but it sends a subquery's rows to the worker, and runs there any statement that is about one shard.
+ */
+export function besideReal({ load, table }: Scratch, alias: string): Sql {
+  if (load.binding.table.sharding === undefined) return source(table, alias);
+  return sql.fragment`(select ctid, * from ${source(table, alias)} offset 0) ${sql.identifier([alias])}`;
+}
+
+/** Keeps a search of the table, called `row`, to the workspace's shard. No key, foreign or unique, reaches past that. */
+export function withinShard(binding: Binding | undefined, workspaceId: string): Sql {
+  return binding !== undefined && isInOneShard(binding) ? inShard(binding, row, workspaceId) : always;
+}
+
+/** True where the real row, called `row`, has the key of the scratch row, called `other`. */
+export function sameKey({ key }: Load): Sql {
+  return allOf(key.map((column) => sql.fragment`${field(row, column)} ${equals(column)} ${field(other, column)}`));
+}
+
+/**
+ * Finds the scratch rows, called `other`, that meet a condition which reads a shard. Gives one that names the same rows
+ * and reads nothing, as a delete from the scratch table needs. `joined` continues the FROM clause.
+ */
+async function amongFound(tx: Transaction, scratch: Scratch, joined: Sql, condition: Sql): Promise<Sql> {
+  const addresses = await tx.oneFirst(typed<{ addresses: string }>`
+    select coalesce(array_agg(${field(other, "ctid")}), '{}')::text as addresses
+    from ${besideReal(scratch, other)}${joined} where ${condition}`);
+  return sql.fragment`${field(other, "ctid")} = any (${addresses}::tid[])`;
+}
+
 export function digestScratch(tx: Transaction, { load, table }: Scratch): Promise<Digest> {
   return tx.one(typed<Digest>`select ${selectDigest(exactRow(load.compared, other))} from ${source(table, other)}`);
 }
@@ -125,11 +155,18 @@ export async function removePresent(
   const [stored, given] = [exactRow(compared, row, binding.largeObjects), exactRow(compared, other)];
   const isSame = sql.fragment`${stored} is not distinct from ${given}`;
   let isPresent: Sql;
-  if (key.length > 0) {
-    const sameKey = key.map((column) => sql.fragment`${field(row, column)} ${equals(column)} ${field(other, column)}`);
+  if (key.length > 0 && binding.table.sharding !== undefined && !mayBeShared(binding)) {
+    // A join also works for a table whose rows are in many shards.
+    isPresent = await amongFound(
+      tx,
+      scratch,
+      sql.fragment`, ${source(binding, row)}`,
+      allOf([withinShard(binding, workspaceId), sameKey(scratch.load), isSame]),
+    );
+  } else if (key.length > 0) {
     // OFFSET keeps it to one probe of the index for each row, where a join might read the whole table for each part.
     isPresent = sql.fragment`exists (
-      select from ${source(binding, row)} where ${allOf(byKeyAlone ? sameKey : [...sameKey, isSame])} offset 0)`;
+      select from ${source(binding, row)} where ${sameKey(scratch.load)} and ${byKeyAlone ? always : isSame} offset 0)`;
   } else if (mayBeShared(binding)) {
     isPresent = sql.fragment`hash_record_extended(${given}, 0) in (
       select hash_record_extended(${stored}, 0) from ${source(binding, row)})`;
@@ -138,8 +175,11 @@ export async function removePresent(
     const last = scratch.parts.at(-1) as SourcePart;
     isPresent = sql.fragment`${(await countOurs(tx, binding, workspaceId)) >= last.before + last.records}`;
   }
+  let going = anyOf([isPresent, ...alsoPresent]);
+  if (binding.table.sharding !== undefined && mayBeShared(binding))
+    going = await amongFound(tx, scratch, sql.fragment``, going);
   return tx.one(typed<Digest>`
-    with present as (delete from ${source(scratch.table, other)} where ${anyOf([isPresent, ...alsoPresent])} returning *)
+    with present as (delete from ${source(scratch.table, other)} where ${going} returning *)
     select ${selectDigest(given)} from present ${sql.identifier([other])}`);
 }
 
@@ -162,21 +202,25 @@ export async function requireNextInOrder(
 
 /** One statement, so that foreign keys are checked only when all of a cycle's rows are in. Returns how many it inserted. */
 export async function insertAll(tx: Transaction, scratches: readonly Scratch[]): Promise<number> {
-  const inserts = scratches.map(({ load: { binding, columns: given }, table }) => {
-    const columns = given.filter(({ filledBy }) => filledBy !== "generated");
-    const values = columns.map((column) =>
-      binding.largeObjects.includes(column)
-        ? sql.fragment`lo_from_bytea(0, ${field(row, column)})`
-        : field(row, column),
-    );
-    return sql.fragment`
-      insert into ${sql.identifier(binding.table.path)} (${namesOf(columns)}) overriding system value
-      select ${list(values)} from ${source(table, row)}`;
-  });
+  const inserts = scratches.map((scratch) => insertOf(scratch, []));
   if (inserts.length === 1) return (await tx.query(sql.unsafe`${inserts[0] as Sql}`)).rowCount;
   const named = inserts.map((insert, index) => ({ insert, name: sql.identifier([`tenure_inserted_${index}`]) }));
   const counts = named.map(({ name }) => sql.fragment`(select count(*) from ${name})`);
   return tx.oneFirst(typed<{ rows: number }>`
     with ${list(named.map(({ name, insert }) => sql.fragment`${name} as (${insert} returning 1)`))}
     select (${sql.join(counts, sql.fragment` + `)})::float8 as rows`);
+}
+
+/** The statement that copies a scratch table to the real one, with null in the `blank` columns. */
+export function insertOf({ load: { binding, columns: given }, table }: Scratch, blank: readonly Column[]): Sql {
+  const columns = given.filter(({ filledBy }) => filledBy !== "generated");
+  const values = columns.map((column) => {
+    if (blank.includes(column)) return sql.fragment`null`;
+    return binding.largeObjects.includes(column)
+      ? sql.fragment`lo_from_bytea(0, ${field(row, column)})`
+      : field(row, column);
+  });
+  return sql.fragment`
+    insert into ${sql.identifier(binding.table.path)} (${namesOf(columns)}) overriding system value
+    select ${list(values)} from ${source(table, row)}`;
 }
