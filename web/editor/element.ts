@@ -404,6 +404,7 @@ function fieldOf({ field, reason, message }: Failure, form: Form): Field {
   if (field === "recurrence.time_zone") return "zone";
   if (field === "recurrence.calendar" || field === "recurrence.roll") return "calendar";
   if (form.text) return "text";
+  if (reason === "count_end_moves") return "end";
   if (reason === "rule_too_large") return "exclusions";
   if (reason === "rule_never_matches") return message.startsWith("UNTIL") ? "end" : "days";
   return reason === "too_frequent" && !isSubDaily(form) && form.times.length > 1 ? "times" : "every";

@@ -9,9 +9,7 @@ import {
   Effort,
   fieldsOf,
   localTimeInWords,
-  localTimeOf,
   type Occurrence,
-  periodsAround,
   type Recurrence,
   type RecurrenceFields,
   type RecurrenceInput,
@@ -21,7 +19,7 @@ import {
   warningsFor,
 } from "../recurrence/index.ts";
 import { selectStored, type StoredSchedule } from "../schedules/rows.ts";
-import { type Occurrences, occurrencesOf, recurrenceOf, type Timing, timingOf } from "../schedules/timing.ts";
+import { type Occurrences, occurrencesOf, recurrenceOf, timingOf } from "../schedules/timing.ts";
 import type { LibraryContext, ScheduleScope } from "./context.ts";
 import { recurrenceSchema } from "./input.ts";
 import { may, requireOperator } from "./permissions.ts";
@@ -91,13 +89,7 @@ export async function previewEdit(
   const preview = await compute(workspaceId, () =>
     new Effort().on(() => previewOf(recurrenceOf(edited) as Recurrence, occurrencesOf(edited), asked, defaults)),
   );
-  const ofEdit = retiming
-    ? [
-        ...retiming.warnings,
-        ...warnOfOwed(retiming.owed),
-        ...(await compute(workspaceId, () => warnOfCount(old, timing))),
-      ]
-    : [];
+  const ofEdit = retiming ? [...retiming.warnings, ...warnOfOwed(retiming.owed)] : [];
   return { ...preview, warnings: [...ofEdit, ...preview.warnings, ...lostCalendar(context, edited)] };
 }
 
@@ -131,15 +123,4 @@ function warnOfOwed([first, ...more]: readonly Occurrence[]): Warning[] {
   const others = more.length === 0 ? "" : `, and ${more.length.toLocaleString("en-US")} more`;
   const message = `Saving this runs the occurrence of ${localTimeInWords(first.localTime)} at once${others}.`;
   return [{ code: "runs_at_once", message }];
-}
-
-/** An occurrence that moves across the start is counted or no longer counted, so the same COUNT ends in another period. */
-function warnOfCount(old: Timing, edited: Timing): Warning[] {
-  const countOf = ({ rrule }: Timing): string | undefined => /COUNT=\d+/.exec(rrule ?? "")?.[0];
-  if (old.countEndTime === null || edited.countEndTime === null || countOf(old) !== countOf(edited)) return [];
-  const [was, is] = [localTimeOf(old.countEndTime, old.timeZone), localTimeOf(edited.countEndTime, edited.timeZone)];
-  const [period] = periodsAround(recurrenceOf(edited) as Recurrence)(is);
-  if (period ? period.first <= was && was <= period.last : was === is) return [];
-  const message = `Runs are counted from the start, so the same number of them now ends on ${localTimeInWords(is)}, and not on ${localTimeInWords(was)}.`;
-  return [{ code: "count_end_moves", message }];
 }

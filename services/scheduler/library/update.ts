@@ -1,10 +1,19 @@
 import { z } from "zod";
 import type { Queryable } from "../../../libs/shared/database/queryable.ts";
-import { TenureError } from "../../../libs/shared/errors.ts";
+import { invalidArgument, TenureError } from "../../../libs/shared/errors.ts";
 import { parseInput } from "../../../libs/shared/parse-input.ts";
 import { compute } from "../../../libs/shared/processor.ts";
 import type { Kind } from "../kinds/kind.ts";
-import { Effort, needsDialect, type RecurrenceInput, type Warning } from "../recurrence/index.ts";
+import {
+  Effort,
+  localTimeInWords,
+  movesOf,
+  needsDialect,
+  periodsAround,
+  type RecurrenceInput,
+  timetableOf,
+  type Warning,
+} from "../recurrence/index.ts";
 import { countOpenRuns, enqueueRuns, maxOpenRuns } from "../runs/queueing.ts";
 import { changedFields, type ChangeEntry, selectEarlierRules } from "../schedules/changes.ts";
 import { requireSource } from "../schedules/pauses.ts";
@@ -130,7 +139,30 @@ export function changedTiming(
   // A rule that is only restated is not held to a limit that the kind has been given since.
   if (isReadable && isSameTiming(stored, timing)) return undefined;
   requireInterval(timing, kind);
+  if (isReadable) requireSameTotal(stored, timing, defaults.now);
   return timing;
+}
+
+/**
+ * COUNT counts from the start. A move that takes a past occurrence across the start would so add a period at the end, or drop
+ * one, although the caller has not asked for another number of runs.
+ */
+function requireSameTotal(old: Timing, edited: Timing, now: number): void {
+  const [before, after] = [recurrenceOf(old), recurrenceOf(edited)];
+  const countOf = ({ rrule }: Timing): string | undefined => /COUNT=\d+/.exec(rrule ?? "")?.[0];
+  if (!before || !after || !countOf(old) || countOf(old) !== countOf(edited)) return;
+  // The start's time of day is often the rule's, and moves with it.
+  if (before.start.slice(0, 10) !== after.start.slice(0, 10)) return;
+  const timetables = [timetableOf(before), timetableOf(after)];
+  const [was, is] = timetables.map((each) => each.previous(Infinity)?.localTime);
+  const hasBegun = timetables.some((each) => each.previous(now + 1) !== undefined);
+  if (!was || !is || !hasBegun || movesOf(before, after, now).length === 0) return;
+  const [period] = periodsAround(after)(is);
+  if (period === undefined || (period.first <= was && was <= period.last)) return;
+  const ends = `would end on ${localTimeInWords(is)}, and not on ${localTimeInWords(was)}`;
+  const cure = `${is > was ? "lower" : "raise"} the count, or give an end date`;
+  const cause = `runs are counted from the start, so with the same count this ${ends}; ${cure}`;
+  throw invalidArgument("recurrence.rrule", cause, "count_end_moves");
 }
 
 function withKept(given: RecurrenceInput, kept: RecurrenceInput = {}): RecurrenceInput {

@@ -58,15 +58,23 @@ test("it says what would run at once", async () => {
   });
 });
 
-test("it says when a COUNT would end in another period", async () => {
-  const twelve = (day: number) => ({ ...monthly(day, ";COUNT=12"), start: "2030-01-10T09:00:00" });
-  await api.create("close", { recurrence: twelve(15) });
-  expect((await preview(twelve(20))).codes).toEqual([]);
-  // 5 January is before the start, so the count begins a month later.
-  expect((await preview(twelve(5))).warnings[0]).toMatchObject({
-    code: "count_end_moves",
-    message: expect.stringContaining("now ends on 5 January 2031 at 09:00, and not on 15 December 2030 at 09:00"),
-  });
+test("a move that would add a period to a COUNT, or drop one, is refused, in the preview as in the update", async () => {
+  const counted = (day: number, count = 12) => ({ ...monthly(day, `;COUNT=${count}`), start: "2030-01-10T09:00:00" });
+  await api.create("close", { recurrence: counted(15) });
+  await api.create("early", { recurrence: counted(5) });
+  expect((await preview(counted(20))).codes).toEqual([]);
+  // 5 January is before the start, so the count would begin a month later.
+  await expect(preview(counted(5))).rejects.toThrow(
+    "end on 5 January 2031 at 09:00, and not on 15 December 2030 at 09:00; lower",
+  );
+  await expect(preview(counted(15), "early")).rejects.toThrow("raise the count");
+  expect(await verdict(api.update("close", ["recurrence"], { recurrence: counted(5) }))).toBe(
+    "invalid_argument count_end_moves",
+  );
+  expect(minute((await preview(counted(5, 11))).lastOccurrence?.time)).toBe("2030-12-05T09:00");
+
+  await api.create("later", { recurrence: { ...counted(15), start: "2031-01-10T09:00:00" } });
+  expect((await preview({ ...counted(5), start: "2031-01-10T09:00:00" }, "later")).times[0]).toBe("2031-02-05T09:00");
 });
 
 test("it is for those who may read or change the schedule", async () => {
