@@ -4,10 +4,16 @@ import { availableParallelism, loadavg } from "node:os";
 import { join } from "node:path";
 import { parseArgs, promisify } from "node:util";
 import { findPostgres } from "../../cli/dev/servers/programs.ts";
-import { eraseWorkspace, exportWorkspace, importWorkspace, type LifecycleClient } from "../../sdk/index.ts";
+import {
+  eraseWorkspace,
+  exportWorkspace,
+  importWorkspace,
+  type LifecycleClient,
+  moveWorkspace,
+} from "../../sdk/index.ts";
 import { Rig } from "../harness/servers.ts";
 import { median } from "../harness/statistics.ts";
-import { execute, hugeRows, seed, seedTables, workspaceRows } from "./data.ts";
+import { execute, hugeRows, movedSchedules, prepareMove, seed, seedTables, workspaceRows } from "./data.ts";
 import { startService } from "./service.ts";
 
 const rounds = Number(parseArgs({ options: { rounds: { type: "string", default: "3" } } }).values.rounds);
@@ -108,6 +114,14 @@ async function measureTables(adminUrl: string, directory: string, tables: number
   assert.deepEqual([manifest.records, deletedRows], [5 * tables + 1, 5 * tables]);
 }
 
+async function measureMove(adminUrl: string, sourceUrl: string, directory: string): Promise<void> {
+  await using target = await startService(await prepareMove(adminUrl, sourceUrl), directory);
+  await using source = await startService(sourceUrl, directory);
+  const move = async (name: string, id: string): Promise<number | undefined> =>
+    (await timed(name, () => moveWorkspace(source.client, target.client, id, destination))).copied?.records;
+  assert.deepEqual([await move("move", "1"), await move("move schedules", "5")], [workspaceRows, movedSchedules]);
+}
+
 function report(): void {
   const of = (name: string): number => median(samples.get(name) ?? []);
   const line = (what: string, figure: string, target = "", met = true): void => {
@@ -134,6 +148,8 @@ function report(): void {
   memory("service's peak memory", "memory");
   memory("the same in an import", "import memory");
   memory(`the same, ${hugeRows} rows of 1 MB`, "huge memory");
+  line("move", `${of("move").toFixed(2)} s`);
+  line("move of 100,000 schedules", `${of("move schedules").toFixed(2)} s`);
   ratio("erase by 1,000 / one DELETE", "small", "delete", "s");
   ratio("  its last batches / first", "small last", "small first", "ms");
   ratio("export of 1,500 tables / 150", "export 1500", "export 150", "s", 15);
@@ -145,6 +161,8 @@ await using rig = new Rig();
 const settings = { shared_buffers: "1GB", max_wal_size: "8GB", checkpoint_timeout: "1h", autovacuum: "off" };
 const postgres = await rig.postgres(settings);
 const directory = await rig.directory();
-await measure(await seed(postgres.url), directory);
+const freshCopy = await seed(postgres.url);
+await measure(freshCopy, directory);
+await measureMove(postgres.url, await freshCopy(), directory);
 for (const tables of [150, 1500]) await measureTables(postgres.url, directory, tables);
 report();

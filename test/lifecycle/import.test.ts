@@ -349,6 +349,9 @@ test("a shared row that is already there is kept, and one that only has its key 
     await eraseWorkspace(t.client, "ours");
     await t.setStanding("provisioning");
   };
+  // What a move watches for late writes leaves out the row that another workspace may go on changing.
+  const watched = { workspaceId: "ours", table: "public.users", moveKey: Buffer.alloc(32) };
+  expect((await t.client.digestTable(watched)).rows).toBe(2);
   await erase();
   const erased = await t.everything();
   const part = (prefix: string) => ({

@@ -195,7 +195,9 @@ test("a move that is cut off in any state can be cancelled, and never leaves bot
       /arrived|left/.test(state),
     ]);
     if (state !== "left") {
-      await expect(a.erase(), state).rejects.toMatchObject(refusal("move_unfinished"));
+      await expect(a.erase(), state).rejects.toMatchObject(refusal("move_unfinished", "cannot be erased"));
+      const batch = { workspaceId, participant: "app" };
+      await expect(a.client.purge(batch), state).rejects.toMatchObject(refusal("move_unfinished"));
       await a.set("active", "suspended");
     }
     if (!state.endsWith("ing"))

@@ -1,5 +1,5 @@
 import { randomBytes } from "node:crypto";
-import { readFileSync } from "node:fs";
+import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { gunzipSync } from "node:zlib";
@@ -151,6 +151,10 @@ export async function installReleased(released: Version) {
       await client.query("begin");
       return client;
     },
+
+    /** The prefix of the workspace's first export. */
+    firstExport: (workspaceId: string) =>
+      `${workspaceId}/${readdirSync(join(staging, "exports", workspaceId)).sort()[0]}`,
 
     /** Exports a workspace, and reads each dataset's records back as the released docs describe. */
     async exported(version: Version, workspaceId: string) {

@@ -97,7 +97,28 @@ async function upgrade([first, ...later]: [Pair, Pair, Pair]) {
     );
     expect(owners, table).not.toContain("acme");
   }
+  await expectRestored(site, filled);
   await stopWithoutErrors([...processes, lifecycle]);
+}
+
+/** The release's export loads into today's tables, beside a scheduler and a worker that are at work. */
+async function expectRestored(site: Installation, { exports }: Filled) {
+  await site.rows("update platform.workspaces set standing = 'provisioning' where id = 'acme'");
+  await site.tenure(today, `workspace import acme --prefix ${site.firstExport("acme")}`);
+  const restored = await site.exported(today, "acme");
+  const unchanged = Object.entries(exports.acme).filter(
+    ([table]) => !/^tenure\.|^queries\.(files|deliveries)/.test(table),
+  );
+  expect(restored).toMatchObject(Object.fromEntries(unchanged));
+
+  const ids = (from: Record<string, any[]>, ...tables: string[]) =>
+    new Set(tables.flatMap((table) => from[`tenure.${table}`]!.map(({ id }) => id)));
+  expect(ids(restored, "schedules")).toEqual(ids(exports.acme, "schedules"));
+  expect(ids(restored, "runs")).toEqual(ids(exports.acme, "runs", "open_runs"));
+  const states = await site.column(
+    "select distinct state from tenure.schedules where workspace_id = 'acme' order by 1",
+  );
+  expect([states, restored["tenure.open_runs"]]).toEqual([["ended", "paused"], []]);
 }
 
 /** The rest proves little unless the release did leave all this behind. */

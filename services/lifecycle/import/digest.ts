@@ -6,7 +6,7 @@ import { undone } from "../../../libs/shared/database/transactions.ts";
 import { invalidArgument } from "../../../libs/shared/errors.ts";
 import type { Column, Table } from "../catalog/catalog.ts";
 import { findTable, nameParts } from "../catalog/names.ts";
-import { field, list, row, source, type Sql } from "../catalog/table-sql.ts";
+import { allOf, always, field, list, row, source, type Sql } from "../catalog/table-sql.ts";
 import { piecesOf } from "../catalog/tally.ts";
 import { Cutoff } from "../export/cutoff.ts";
 import { exportedColumns } from "../export/read-chunk.ts";
@@ -65,9 +65,13 @@ export function digestTable(context: StepContext, request: DigestRequest): Promi
     const columns = exportedColumns(binding).filter(({ name }) => named.length === 0 || named.includes(name));
     if (columns.length < named.length) throw invalidArgument("columns", "must each be exported, and named once");
 
-    // A move leaves behind the history of deleted schedules, which a scheduler may be removing meanwhile.
+    // During a move, other workspaces go on changing the rows that they share, and a scheduler on removing the history
+    // of deleted schedules. Neither is a write that the move would lose.
     const ours = request.moveKey?.length
-      ? new Cutoff(model, id, undefined).exported(binding, row)
+      ? allOf([
+          belongs(binding, row, id, { scope: "sole" }),
+          new Cutoff(model, id, undefined).kept(binding, row) ?? always,
+        ])
       : belongs(binding, row, id, { scope: "exported" });
     const digests: Digest[] = [];
     for (const piece of piecesOf(binding)) {

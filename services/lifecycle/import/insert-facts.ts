@@ -89,6 +89,8 @@ export function insertObstacles({ binding, columns }: Load, facts: InsertFacts):
     ...facts.rules.map((name) =>
       obstacle("insert_trigger", `The rule ${name} on ${table.name} rewrites inserts; disable it for the import`),
     ),
-    ...grants.map((grant) => obstacle("missing_grant", `The service's database role needs: grant ${grant}`)),
+    ...grants.map((grant) =>
+      obstacle("missing_grant", `A grant is missing for the service's database role: grant ${grant}`),
+    ),
   ];
 }

@@ -9,6 +9,7 @@ import { typed } from "../../../libs/shared/database/statements.ts";
 import { failedPrecondition, invalidArgument } from "../../../libs/shared/errors.ts";
 import type { Participant, SchedulerTransfer } from "../../../libs/shared/participant.ts";
 import type { Declarations, Model } from "../participants/model.ts";
+import { obstacle, type Obstacle } from "../preflight/obstacles.ts";
 import type { WorkspaceState } from "../steps/inventory.ts";
 import { lockWorkspace, readWorkspace, type StepContext } from "../steps/step.ts";
 
@@ -148,15 +149,15 @@ export async function readMove(
   return found ?? undefined;
 }
 
-/**
- * True if the workspace lives in another database, which still needs whatever its rows name outside this one. Refuses the
- * source of an unfinished move, which may have the only whole copy.
- */
-export async function isErasableCopy(tx: Transaction, model: Model, workspaceId: string): Promise<boolean> {
-  const state = (await readMove(tx, model, workspaceId))?.state;
-  if (state !== "leaving" && state !== "handed_over") return state !== undefined && state !== "arrived";
-  const message = "Nothing was deleted: the workspace's move has not finished; run it again, or cancel it, first";
-  throw failedPrecondition("move_unfinished", message);
+/** The source of an unfinished move may have the only whole copy. */
+export function erasureObstacles(move: Move | undefined): Obstacle[] {
+  if (move?.state !== "leaving" && move?.state !== "handed_over") return [];
+  return [obstacle("move_unfinished", "The workspace's move has not finished; run it again, or cancel it, first")];
+}
+
+/** True if the workspace lives in another database, which still needs whatever its rows name outside this one. */
+export function livesElsewhere(move: Move | undefined): boolean {
+  return move !== undefined && move.state !== "arrived";
 }
 
 /** For the end of an erasure. The workspace can then be moved back, or made anew. */

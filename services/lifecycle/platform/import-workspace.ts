@@ -118,11 +118,11 @@ export class CheckedImport {
     });
 
     // The only rows that may be there are those of an earlier try. What was found says that only if every part was read.
-    const isUnread = obstacles.some(({ table }) => table === "");
+    const isUnread = obstacles.length >= mostObstacles || obstacles.some(({ table }) => table === "");
     const others: Obstacle[] = [];
     await this.#sideBySide(isUnread ? [] : tables.filter((table) => table.rows > 0 && !table.shared), async (table) => {
       if (await this.#readsAs(table, this.#total(table, "present"))) return;
-      const message = `The workspace already has rows in ${table.name} that are not the export's; erase it here first, or leave the table out with --skip`;
+      const message = `The workspace already has rows in ${table.name} that are not the export's; erase it here first and, if the table is retained, delete them yourself`;
       others.push(obstacle("workspace_has_rows", message));
     });
     return others.length > 0 ? others : obstacles.length > 0 ? obstacles : unmatched(has, needs);
@@ -155,15 +155,15 @@ export class CheckedImport {
     const { tables } = await this.#client.planImport(this.#request, this.#options.signal);
     const counts = new Map(tables.map(({ name, rows }) => [name, rows]));
     const differing = new Set<string>();
-    const [shared, own] = [true, false].map((wanted) => this.#plan.tables.filter((table) => table.shared === wanted));
-    await this.#sideBySide(own ?? [], async (table) => {
+    const { shared = [], own = [] } = Object.groupBy(this.#plan.tables, (table) => (table.shared ? "shared" : "own"));
+    await this.#sideBySide(own, async (table) => {
       const isSame =
         counts.get(table.name) === table.records &&
         (table.records === 0 || (await this.#readsAs(table, this.#total(table, "digest"))));
       if (!isSame) differing.add(table.name);
     });
     // A shared table has rows that the export does not, so the export's are looked for one by one.
-    await this.#sideBySide(partsOf(shared ?? []), async ({ table, part }) => {
+    await this.#sideBySide(partsOf(shared), async ({ table, part }) => {
       const { digest, present, obstacles } = await this.#checkPart(table, part);
       if (present.rows !== digest.rows || digest.rows === 0) differing.add(obstacles[0]?.message ?? table.name);
     });

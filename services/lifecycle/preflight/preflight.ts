@@ -10,6 +10,7 @@ import { allOf, equals, field, list, other, row, source, valueFor } from "../cat
 import { isWide } from "../catalog/tally.ts";
 import { accessObstacles, anonymizeProblems, attempt, recordProblems } from "../check/access.ts";
 import { publicationProblems } from "../check/publications.ts";
+import { erasureObstacles, readMove } from "../move/move.ts";
 import { unclaimedMessage } from "../participants/coverage.ts";
 import { type Binding, isPurged, type Model, withOwned } from "../participants/model.ts";
 import { erasureFaults, purgeBatchSizes, startPurging } from "../purge/purge.ts";
@@ -56,6 +57,7 @@ export async function preflight(context: StepContext, request: PreflightRequest,
     const changing = changingTables(model, inventories);
     const { problems, filtered } = await publicationProblems(tx, model, changing);
     const obstacles = [
+      ...erasureObstacles(await readMove(tx, model, workspace.id)),
       ...(await rowObstacles(context, tx, model, workspace, changing)),
       ...problems.map((problem) => obstacle("replica_identity", problem)),
       ...(await lockObstacles(tx, changing)),

@@ -5,7 +5,7 @@ import { TenureError } from "../../../libs/shared/errors.ts";
 import type { Workspace } from "../../../libs/shared/workspaces/records.ts";
 import { areUnchanged } from "../catalog/read-catalog.ts";
 import { whereAny } from "../catalog/tally.ts";
-import { isErasableCopy } from "../move/move.ts";
+import { erasureObstacles, livesElsewhere, readMove } from "../move/move.ts";
 import {
   isAnonymized,
   isPurged,
@@ -86,7 +86,8 @@ async function purgeOnce(
   const model = await (earlier ? context.models.asBefore(tx, earlier.model) : context.models.current(tx));
   const participant = requireParticipant(model, request.participant);
   requireDeleting(workspace);
-  const isCopy = await isErasableCopy(tx, model, workspace.id);
+  const move = await readMove(tx, model, workspace.id);
+  refuseObstacles("Nothing was deleted:", erasureObstacles(move));
   refuseFaults(await erasureFaults(tx, model, workspace.id));
   if (earlier === undefined) {
     // A caller need not have run the preflight, and such a row's children would go before its own batch is looked at.
@@ -112,7 +113,7 @@ async function purgeOnce(
   // FOR SHARE does not reach a table that a view reads in a subquery or a function.
   if (model.catalog.record?.kind === "view") requireDeleting(await readWorkspace(context, tx, workspace.id));
   if (purging.hooks.length > 0) await tx.query(sql.unsafe`set constraints all immediate`);
-  for (const hook of isCopy ? [] : purging.hooks) await hook();
+  for (const hook of livesElsewhere(move) ? [] : purging.hooks) await hook();
 
   return {
     table: table.name,

@@ -3,7 +3,6 @@ import { expect } from "vitest";
 import { freePort } from "../../../../cli/dev/servers/free-port.ts";
 import {
   createLifecycleClient,
-  eraseWorkspace,
   exportWorkspace,
   provisionWorkspace,
   sql,
@@ -15,7 +14,7 @@ import { hostConfig } from "../../../modules/support/host.ts";
 import { clientsFor, daily, template } from "../../../modules/support/product.ts";
 import { newQuerySchedule, newReport, newStream, record, replaceStream } from "../../../modules/support/records.ts";
 import { temporaryDirectory } from "../../../support/directory.ts";
-import type { Stage } from "./exercise-roles.ts";
+import { moveAwayAndBack, type Stage } from "./exercise-roles.ts";
 
 // Nothing listens there, so the one attempt at each mail fails, and that is written down as a success would be.
 const mail = { url: `smtp://127.0.0.1:${await freePort()}`, from: "reports@example.com", attempts: 1 };
@@ -38,8 +37,10 @@ export async function exerciseModules(stage: Stage): Promise<void> {
     await sendReports(stage, ada);
   }
   await exportWorkspace(platform, workspaceId, { bucket: "exports" });
-  await stage.admin.pool.query(sql.unsafe`update platform.workspaces set standing = 'deleting'`);
-  expect((await eraseWorkspace(platform, workspaceId)).after.totalRows).toBe(0);
+  // No scheduler is left to settle what the worker had in hand.
+  await stage.admin.pool.query(sql.unsafe`delete from tenure.open_runs where phase in ('leased', 'ended')`);
+  const { deletedRows, records } = await moveAwayAndBack(stage, platform);
+  expect(records).toBe(deletedRows);
 }
 
 type Clients = ReturnType<typeof clientsFor>;

@@ -1,4 +1,4 @@
-import { randomUUID } from "node:crypto";
+import { randomBytes, randomUUID } from "node:crypto";
 import { pathToFileURL } from "node:url";
 import { timestampFromDate } from "@bufbuild/protobuf/wkt";
 import { Registry } from "prom-client";
@@ -10,6 +10,7 @@ import {
   defineConfig,
   eraseWorkspace,
   exportWorkspace,
+  type LifecycleClient,
   migrate,
   type NewSchedule,
   openDatabase,
@@ -22,6 +23,7 @@ import {
   startScheduler,
   startWorker,
 } from "../../../../sdk/index.ts";
+import { CheckedImport } from "../../../../services/lifecycle/platform/import-workspace.ts";
 import { temporaryDirectory } from "../../../support/directory.ts";
 import type { Deployment } from "../../support/deployment.ts";
 import { never } from "./runs.ts";
@@ -182,8 +184,10 @@ export const exercises: Record<string, (stage: Stage) => Promise<void>> = {
 
     expect((await provisionWorkspace(client, workspaceId)).provisioned).toBe(true);
     expect((await exportWorkspace(client, workspaceId, { bucket: "exports" })).manifest.records).toBe(5);
-    await admin.pool.query(sql.unsafe`update platform.workspaces set standing = 'deleting'`);
-    expect((await eraseWorkspace(client, workspaceId)).deletedRows).toBe(5);
+    await admin.pool.query(sql.unsafe`
+      insert into tenure.operator_actions (workspace_id, actor, action, subject, matched, note)
+      values (${workspaceId}, 'ada', 'retry', '', 0, '')`);
+    expect(await moveAwayAndBack(stage, client)).toEqual({ deletedRows: 6, records: 5 });
   },
 
   async tenure_library(stage) {
@@ -214,3 +218,23 @@ export const exercises: Record<string, (stage: Stage) => Promise<void>> = {
     });
   },
 };
+
+/** Takes one database through both sides of a move, with an erasure between them. */
+export async function moveAwayAndBack({ admin }: Stage, client: LifecycleClient) {
+  const set = (standing: string) =>
+    admin.pool.query(sql.unsafe`update platform.workspaces set standing = ${standing}, status = 'suspended'`);
+  const [place, moveKey] = [{ bucket: "exports", prefix: "move" }, randomBytes(32)];
+  await set("active");
+  const { id } = await client.advanceMove({ workspaceId, state: "leaving" });
+  await exportWorkspace(client, workspaceId, { ...place, moveKey });
+  await client.advanceMove({ workspaceId, state: "staying", id });
+  await set("deleting");
+  const { deletedRows } = await eraseWorkspace(client, workspaceId);
+
+  await set("provisioning");
+  const arriving = await client.advanceMove({ workspaceId, state: "arriving", otherId: id });
+  const checked = await CheckedImport.of(client, workspaceId, place, moveKey);
+  await checked.load();
+  await client.advanceMove({ workspaceId, ...arriving, state: "arrived" });
+  return { deletedRows, records: checked.report.records };
+}

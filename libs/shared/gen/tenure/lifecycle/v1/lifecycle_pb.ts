@@ -1760,7 +1760,7 @@ export type DigestTableRequest = Message<"tenure.lifecycle.v1.DigestTableRequest
   columns: string[];
 
   /**
-   * Any key of a move. With one, it covers what a move copies, and not only what an export has.
+   * Any key of a move. With one, it covers the tables and columns that an export omits, and no row that is shared.
    *
    * @generated from field: bytes move_key = 4;
    */
