@@ -1,7 +1,7 @@
 import * as fc from "fast-check";
 import pg from "pg";
 import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
-import { eraseWorkspace, migrate, openDatabase, schedules, sql } from "../../sdk/index.ts";
+import { checkParticipant, eraseWorkspace, migrate, openDatabase, type Participant, schedules, sql } from "../../sdk/index.ts";
 import { direct, drafted, refusal, serve } from "../lifecycle/harness.ts";
 import { until } from "../support/wait.ts";
 import { citusUrl } from "./cluster.ts";
@@ -418,6 +418,20 @@ describe.skipIf(citusUrl === undefined)("erasure on Citus", () => {
       await expect(purgeAll()).rejects.toMatchObject(refusal("invalid_declaration"));
       expect(await citus.rows(["t"])).toHaveLength(1);
     });
+  });
+
+  test("checkParticipant takes a participant through a workspace's life, and leaves nothing", async () => {
+    await citus.reset(`create table app.t (ws text, id int, primary key (ws, id)); ${distribute("ws", "t")}`);
+    const app: Participant = {
+      tables: { "app.t": direct },
+      provision: (tx, { id }) => tx.query(sql.unsafe`insert into app.t values (${id}, 1) on conflict do nothing`),
+    };
+    const target = { databaseUrl: citus.database.url, participant: "app", workspaceId: "w1" };
+    expect(await checkParticipant({ participants: { app } }, target)).toMatchObject({
+      records: { "app.t": [{ ws: "w1", id: 1 }] },
+      deletedRows: 1,
+    });
+    expect(await citus.rows(["t"])).toEqual([]);
   });
 
   test("a reference table that has a workspace column is not taken as shared", async () => {
