@@ -1,7 +1,15 @@
 import * as fc from "fast-check";
 import pg from "pg";
 import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
-import { checkParticipant, eraseWorkspace, migrate, openDatabase, type Participant, schedules, sql } from "../../sdk/index.ts";
+import {
+  checkParticipant,
+  eraseWorkspace,
+  migrate,
+  openDatabase,
+  type Participant,
+  schedules,
+  sql,
+} from "../../sdk/index.ts";
 import { direct, drafted, refusal, serve } from "../lifecycle/harness.ts";
 import { until } from "../support/wait.ts";
 import { citusUrl } from "./cluster.ts";
@@ -162,11 +170,15 @@ describe.skipIf(citusUrl === undefined)("erasure on Citus", () => {
     await erasesExactly({ "app.tree": direct, "app.flat": direct }, {}, `ws = '${id}'`, id);
   });
 
-  test("beforeDelete is given every row, and anonymize changes the workspace's rows alone", async () => {
+  test.each([
+    "create_distributed_table('app.%', 'ws')",
+    "create_distributed_table('app.%', null)",
+    "citus_add_local_table_to_metadata('app.%')",
+  ])("beforeDelete is given every row, and anonymize changes the workspace's rows alone, after %s", async (call) => {
     await citus.reset(
       `create table app.files (ws text not null, id int, at timestamptz);
        create table app.people (ws text, id int, email text, erased_at timestamptz, primary key (ws, id))`,
-      distribute("ws", "files", "people"),
+      ...["files", "people"].map((name) => `select ${call.replace("%", name)}`),
       `insert into app.files select w, n, '2026-01-01Z' from generate_series(1, 150) n, ${everyone};
        insert into app.people select w, n, 'a@b.c' from generate_series(1, 3) n, ${everyone}`,
     );

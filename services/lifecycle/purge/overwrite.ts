@@ -71,7 +71,8 @@ export async function anonymizeBatch(
 
 /**
  * Sets columns of a locked batch. True if every row is then still the workspace's, and no longer `pending`. Citus allows
- * only immutable functions of a row in RETURNING and directly in SET, hence the common table and the subqueries.
+ * only immutable functions of a row in RETURNING and directly in SET, so there the rows are judged afterwards, and each
+ * value is a subquery.
  */
 async function overwrite(
   purging: Purging,
@@ -85,12 +86,14 @@ async function overwrite(
     return sql.fragment`${sql.identifier([name])} = ${given ?? sql.fragment`null`}`;
   });
   const changed = sql.identifier([row]);
+  const isSettled = sql.fragment`(not ${pending} and ${belongs(binding, row, purging.workspace.id)})`;
+  const [returned, test] = binding.table.sharding
+    ? [sql.fragment`${changed}.*`, isSettled]
+    : [sql.fragment`${isSettled} as settled`, sql.fragment`settled`];
   const { written, settled } = await purging.tx.one(typed<{ written: number; settled: number }>`
     with tenure_changed as (
-      update ${source(binding, row)} set ${list(settings)} where ${inBatch(binding, row, batch)} returning ${changed}.*)
-    select count(*)::int as written,
-           count(*) filter (where not ${pending} and ${belongs(binding, row, purging.workspace.id)})::int as settled
-    from tenure_changed ${changed}`);
+      update ${source(binding, row)} set ${list(settings)} where ${inBatch(binding, row, batch)} returning ${returned})
+    select count(*)::int as written, count(*) filter (where ${test})::int as settled from tenure_changed ${changed}`);
   noteWritten(purging, binding.table, written);
   return settled === batch.count;
 }
