@@ -1,0 +1,250 @@
+// React Aria's controls, in the console's look.
+
+import { useQuery } from "@connectrpc/connect-query";
+import type { ZonedDateTime } from "@internationalized/date";
+import { keepPreviousData } from "@tanstack/react-query";
+import { Check, ChevronDown, Minus, Search, X } from "lucide-react";
+import { type ReactNode, useEffect, useRef, useState } from "react";
+import {
+  Autocomplete,
+  Button,
+  Checkbox,
+  type CheckboxProps,
+  DateField,
+  DateInput,
+  DateSegment,
+  Input,
+  Label,
+  Link,
+  ListBox,
+  ListBoxItem,
+  Menu,
+  MenuItem,
+  type MenuItemProps,
+  MenuTrigger,
+  Popover,
+  SearchField,
+  Select,
+  SelectValue,
+  TextArea,
+  TextField,
+  type TextFieldProps,
+} from "react-aria-components";
+import { linkTo, type Parameters, setParameters, useParameters, type View } from "../address.ts";
+import { rpc } from "../api.ts";
+
+export function Dropdown({ button, children }: { button: ReactNode; children: ReactNode }): ReactNode {
+  return (
+    <MenuTrigger>
+      {button}
+      <Popover className="popover">
+        <Menu className="options">{children}</Menu>
+      </Popover>
+    </MenuTrigger>
+  );
+}
+
+export function Option({ children, ...props }: MenuItemProps & { children: string }): ReactNode {
+  return (
+    <MenuItem className="option" textValue={children} {...props}>
+      <bdi>{children}</bdi> <Check />
+    </MenuItem>
+  );
+}
+
+export function Tick({ children, ...props }: CheckboxProps & { children?: ReactNode }): ReactNode {
+  return (
+    <Checkbox className="tick" {...props}>
+      {({ isIndeterminate }) => (
+        <>
+          <span className="box">{isIndeterminate ? <Minus /> : <Check />}</span>
+          {children && <span>{children}</span>}
+        </>
+      )}
+    </Checkbox>
+  );
+}
+
+export function Field({ label, rows, ...props }: TextFieldProps & { label: string; rows?: number }): ReactNode {
+  return (
+    <TextField className="field" {...props}>
+      <Label>{label}</Label>
+      {rows ? <TextArea className="input mono" rows={rows} spellCheck={false} /> : <Input className="input" />}
+    </TextField>
+  );
+}
+
+interface ValueProps<Value> {
+  label: string;
+  value: Value;
+  onChange(value: Value): void;
+}
+
+export function MomentField({ label, ...props }: ValueProps<ZonedDateTime | null> & { zoned: ZonedDateTime }): ReactNode {
+  return (
+    <DateField className="field" granularity="minute" placeholderValue={props.zoned} value={props.value} onChange={props.onChange}>
+      <Label>{label}</Label>
+      <DateInput className="input">{(segment) => <DateSegment className="segment" segment={segment} />}</DateInput>
+    </DateField>
+  );
+}
+
+export function Choice<Value extends number>({ label, value, onChange, words }: ValueProps<Value> & { words: Partial<Record<Value, string>> }): ReactNode {
+  return (
+    <Select className="field" value={value} onChange={(key) => onChange(key as Value)}>
+      <Label>{label}</Label>
+      <Button className="input select">
+        <SelectValue>{({ selectedText }) => selectedText}</SelectValue> <ChevronDown />
+      </Button>
+      <Popover className="popover">
+        <ListBox className="options">
+          {Object.entries<string | undefined>(words).map(([id, word]) => (
+            <ListBoxItem className="option" key={id} id={Number(id)} textValue={word}>
+              {word} <Check />
+            </ListBoxItem>
+          ))}
+        </ListBox>
+      </Popover>
+    </Select>
+  );
+}
+
+/** Links that differ in one parameter. `resets` are those that mean nothing under another tab. */
+export function Tabs({ view, name, tabs, current, resets }: { view: View; name: string; tabs: Record<string, { title: string }>; current: string; resets: string[] }): ReactNode {
+  const kept: Parameters = { ...useParameters(), ...Object.fromEntries(resets.map((each) => [each, undefined])) };
+  return (
+    <nav className="tabs" aria-label={name}>
+      {Object.entries(tabs).map(([id, { title }]) => (
+        <Link key={id} href={linkTo(view, { ...kept, [name]: id })} aria-current={id === current ? "page" : undefined}>
+          {title}
+        </Link>
+      ))}
+    </nav>
+  );
+}
+
+/** Keeps the parameter `q` as it is typed. The key "/" leads to it. */
+export function SearchBox({ label }: { label: string }): ReactNode {
+  const { q = "" } = useParameters();
+  const [typed, setTyped] = useState<string>();
+  const input = useRef<HTMLInputElement>(null);
+  useEffect(() => {
+    if (typed === undefined) return undefined;
+    const timer = setTimeout(() => {
+      setParameters({ q: typed || undefined }, { replace: true });
+      setTyped(undefined);
+    }, 200);
+    return () => clearTimeout(timer);
+  }, [typed]);
+  useEffect(() => {
+    const listen = (event: KeyboardEvent): void => {
+      if (event.key !== "/" || (event.target as Element).closest("input, textarea, [role=dialog]")) return;
+      event.preventDefault();
+      input.current?.focus();
+    };
+    addEventListener("keydown", listen);
+    return () => removeEventListener("keydown", listen);
+  }, []);
+  return (
+    <SearchField className="search" aria-label={label} value={typed ?? q} onChange={setTyped}>
+      <Search />
+      <Input ref={input} className="input" placeholder={label} maxLength={128} />
+      <kbd aria-hidden>/</kbd>
+    </SearchField>
+  );
+}
+
+function FilterButton({ label, value }: { label: string; value: ReactNode }): ReactNode {
+  return (
+    <Button className="button filter" data-set={value ? true : undefined}>
+      {label} {value && <strong>{value}</strong>} <ChevronDown />
+    </Button>
+  );
+}
+
+interface FilterProps {
+  label: string;
+  name: string;
+  /** By the value of the parameter. */
+  options: Record<string, string>;
+  shown?: ReactNode;
+}
+
+/** Sets one parameter from a list. */
+export function Filter({ label, name, options, shown }: FilterProps): ReactNode {
+  const value = useParameters()[name];
+  const word = Object.entries(options).find(([id]) => id === value)?.[1] ?? value;
+  return (
+    <MenuTrigger>
+      <FilterButton label={label} value={shown ?? word} />
+      <Popover className="popover">
+        <Menu className="options" selectionMode="single" selectedKeys={[value ?? ""]}>
+          {Object.entries({ "": "Any", ...options }).map(([id, text]) => (
+            <Option key={id} id={id} onAction={() => setParameters({ [name]: id || undefined })}>
+              {text}
+            </Option>
+          ))}
+        </Menu>
+      </Popover>
+    </MenuTrigger>
+  );
+}
+
+/** The names of the kinds that are declared or have work. */
+export function useKinds(): string[] {
+  return useQuery(rpc.listKinds, {}, { refetchInterval: 60_000, staleTime: 60_000 }).data?.kinds.map(({ kind }) => kind) ?? [];
+}
+
+export function KindFilter(): ReactNode {
+  return <Filter label="Kind" name="kind" options={Object.fromEntries(useKinds().map((kind) => [kind, kind]))} />;
+}
+
+export function WorkspaceFilter(): ReactNode {
+  const { workspace } = useParameters();
+  return (
+    <MenuTrigger>
+      <FilterButton label="Workspace" value={workspace && <bdi>{workspace}</bdi>} />
+      <Popover className="popover">
+        <WorkspaceMenu chosen={workspace ?? ""} />
+      </Popover>
+    </MenuTrigger>
+  );
+}
+
+function WorkspaceMenu({ chosen }: { chosen: string }): ReactNode {
+  const [typed, setTyped] = useState("");
+  const request = { prefix: typed.trim(), pageSize: 20 };
+  const { data } = useQuery(rpc.listWorkspaces, request, { refetchInterval: false, placeholderData: keepPreviousData });
+  const ids = data?.entries.map(({ workspace }) => workspace?.id ?? "") ?? [];
+  return (
+    <Autocomplete inputValue={typed} onInputChange={setTyped}>
+      <SearchField className="search" aria-label="Find a workspace" autoFocus>
+        <Search />
+        <Input className="input" placeholder="The start of its id" maxLength={128} />
+      </SearchField>
+      <Menu className="options" selectionMode="single" selectedKeys={[chosen]} renderEmptyState={() => <p className="option faint">No id begins so.</p>}>
+        {[...(typed ? [] : [""]), ...ids].map((id) => (
+          <Option key={id} id={id} onAction={() => setParameters({ workspace: id || undefined })}>
+            {id || "Any"}
+          </Option>
+        ))}
+      </Menu>
+    </Autocomplete>
+  );
+}
+
+/** A filter that a link has set. It can only be taken off. */
+export function Chip({ label, value, clears }: { label: string; value: string | undefined; clears: string[] }): ReactNode {
+  const clear = (): void => setParameters(Object.fromEntries(clears.map((name) => [name, undefined])));
+  return (
+    value !== undefined && (
+      <Button className="button filter" data-set onPress={clear} aria-label={`Remove the filter ${label} ${value}`}>
+        {label}
+        <strong>
+          <bdi>{value}</bdi>
+        </strong>
+        <X />
+      </Button>
+    )
+  );
+}

@@ -1,0 +1,190 @@
+// Asking before an action, and saying what came of it.
+
+import { LoaderCircle, type LucideIcon, X } from "lucide-react";
+import { type ReactNode, useRef, useState } from "react";
+import {
+  Button,
+  Dialog,
+  Form,
+  Heading,
+  Modal,
+  ModalOverlay,
+  Text,
+  UNSTABLE_Toast as Toast,
+  UNSTABLE_ToastContent as ToastContent,
+  UNSTABLE_ToastQueue as ToastQueue,
+  UNSTABLE_ToastRegion as ToastRegion,
+} from "react-aria-components";
+import { queries, useViewer } from "../api.ts";
+import { inMemory, useStored } from "../stored.ts";
+import { explain, isUnanswered } from "../words.ts";
+import { Field } from "./controls.tsx";
+import { Notice } from "./layout.tsx";
+
+/** The open dialog is kept here and not in a view, so that it holds what was shown when it opened, whatever a refresh brings. */
+const openOne = inMemory<ReactNode>();
+const toasts = new ToastQueue<string>({ maxVisibleToasts: 3 });
+
+export function closeDialog(): void {
+  openOne.set(undefined);
+}
+
+export function Overlays(): ReactNode {
+  return (
+    <>
+      {useStored(openOne)}
+      <ToastRegion className="toasts" queue={toasts}>
+        {({ toast }) => (
+          <Toast className="toast" toast={toast}>
+            <ToastContent>
+              <Text slot="title">{toast.content}</Text>
+            </ToastContent>
+            <Button slot="close">
+              <X />
+            </Button>
+          </Toast>
+        )}
+      </ToastRegion>
+    </>
+  );
+}
+
+interface ActionProps {
+  icon?: LucideIcon;
+  look?: "primary" | "plain" | "small";
+  label?: string;
+  dialog: ReactNode;
+  children: ReactNode;
+}
+
+/** Every action begins with one of these, and a read-only operator is shown none. */
+export function Action({ icon: Icon, look = "small", label, dialog, children }: ActionProps): ReactNode {
+  return (
+    useViewer().mayAct && (
+      <Button className={`button ${look}`} aria-label={label} onPress={() => openOne.set(dialog)}>
+        {Icon && <Icon />} {children}
+      </Button>
+    )
+  );
+}
+
+interface FrameProps {
+  title: string;
+  isWide?: boolean;
+  isBusy: boolean;
+  onSubmit(): void;
+  buttons: ReactNode;
+  children: ReactNode;
+}
+
+export function Frame({ title, isWide, isBusy, onSubmit, buttons, children }: FrameProps): ReactNode {
+  return (
+    <ModalOverlay className="overlay" isOpen isKeyboardDismissDisabled={isBusy} onOpenChange={closeDialog}>
+      <Modal className="modal" data-wide={isWide}>
+        <Dialog>
+          <Form
+            validationBehavior="aria"
+            onSubmit={(event) => {
+              event.preventDefault();
+              onSubmit();
+            }}
+          >
+            <Heading slot="title">{title}</Heading>
+            <div className="modal-body">{children}</div>
+            <div className="buttons">{buttons}</div>
+          </Form>
+        </Dialog>
+      </Modal>
+    </ModalOverlay>
+  );
+}
+
+export function Submit({ isBusy, isDisabled, isDangerous, children }: { isBusy: boolean; isDisabled?: boolean; isDangerous?: boolean; children: string }): ReactNode {
+  return (
+    <Button className={`button ${isDangerous ? "danger" : "primary"}`} type="submit" isPending={isBusy} isDisabled={isDisabled}>
+      {isBusy && <LoaderCircle className="spin" />} {children}
+    </Button>
+  );
+}
+
+export function NoteField(props: { value: string; onChange(note: string): void }): ReactNode {
+  return <Field label="Why? (optional, for the record)" maxLength={1000} {...props} />;
+}
+
+export function Failure({ error }: { error: unknown }): ReactNode {
+  return (
+    <Notice tone="bad" role="alert">
+      {explain(error)} {isUnanswered(error) && "It is safe to try again: nothing will be done twice."}
+    </Notice>
+  );
+}
+
+interface Attempt {
+  isBusy: boolean;
+  error: unknown;
+  /** Does nothing while the last call is under way. Whatever comes of it, the screen is refreshed. */
+  attempt(work: () => Promise<void>): void;
+}
+
+export function useAttempt(): Attempt {
+  const [state, setState] = useState<Omit<Attempt, "attempt">>({ isBusy: false, error: undefined });
+  // State would change only with the next render, and a second click can come before that.
+  const isUnderWay = useRef(false);
+  async function run(work: () => Promise<void>): Promise<void> {
+    isUnderWay.current = true;
+    setState({ isBusy: true, error: undefined });
+    const error = await work().catch((thrown: unknown) => thrown);
+    isUnderWay.current = false;
+    setState({ isBusy: false, error });
+    await queries.invalidateQueries();
+  }
+  return { ...state, attempt: (work) => void (isUnderWay.current || run(work)) };
+}
+
+function reveal(element: Element | null): void {
+  element?.scrollIntoView({ block: "nearest" });
+}
+
+interface ConfirmProps {
+  title: string;
+  verb: string;
+  isWide?: boolean;
+  isDangerous?: boolean;
+  isDisabled?: boolean;
+  asksWhy?: boolean;
+  /** Must be safe to repeat. Returns what to tell the operator: what was done, and then any warnings. */
+  act(note: string): Promise<string[]>;
+  /** For an error that has a way out. */
+  advise?(error: unknown): ReactNode;
+  children: ReactNode;
+}
+
+/** A dialog for an action of one call. */
+export function Confirm({ title, verb, isWide, asksWhy, act, advise, children, ...submit }: ConfirmProps): ReactNode {
+  const [note, setNote] = useState("");
+  const { isBusy, error, attempt } = useAttempt();
+  async function confirm(): Promise<void> {
+    const said = await act(note.trim());
+    closeDialog();
+    toasts.add(said.join(" "), { timeout: said.length > 1 ? undefined : 6000 });
+  }
+  const buttons = (
+    <>
+      <Button className="button" isDisabled={isBusy} onPress={closeDialog}>
+        Close
+      </Button>
+      <Submit {...submit} isBusy={isBusy}>
+        {verb}
+      </Submit>
+    </>
+  );
+  return (
+    <Frame {...{ title, isWide, isBusy, buttons }} onSubmit={() => submit.isDisabled || attempt(confirm)}>
+      {children}
+      {asksWhy && <NoteField value={note} onChange={setNote} />}
+      {error !== undefined && (
+        <div ref={reveal}>{advise?.(error) || <Failure error={error} />}</div>
+      )}
+    </Frame>
+  );
+}

@@ -1,0 +1,164 @@
+// The dialog of an action on many things: the count, the question, the progress and the result.
+
+import { useQuery } from "@tanstack/react-query";
+import { type ReactNode, useEffect, useId, useRef, useState } from "react";
+import { Button, Link, ProgressBar } from "react-aria-components";
+import type { ActionBatch_Left } from "tenure/client";
+import { linkToRun, linkToSchedule } from "../address.ts";
+import { onlyOnce } from "../api.ts";
+import type { Job } from "../jobs.ts";
+import { count, isUnanswered, number } from "../words.ts";
+import { Tick } from "./controls.tsx";
+import { closeDialog, Failure, Frame, NoteField, Submit, useAttempt } from "./dialog.tsx";
+import { Notice, Pending } from "./layout.tsx";
+
+const verbs = {
+  retry: ["Retry", "Retried", "run", "Each is queued again with the same id and occurrence, and a fresh allowance of attempts."],
+  cancel: ["Cancel", "Cancelled", "run", "Each moves to the history as cancelled, and can be retried from there. One that has started is left to finish."],
+  pause: ["Pause", "Paused", "schedule", "No more occurrences come due. Runs that are already queued go on."],
+  resume: ["Resume", "Resumed", "schedule", "Each runs again from its next occurrence."],
+  redrive: ["Redrive", "Redrove", "dead letter", "Each goes back to its kind’s consumers. It starts a run only if that run is still on offer."],
+  drop: ["Drop", "Dropped", "dead letter", "They are deleted for good. No run is lost by it."],
+} as const;
+
+export const catchUpWords = "Catch up: also run what the pause skipped, and retry the failures that led to it, once each";
+
+/** How far a job has come. */
+interface Course {
+  part: number;
+  pageToken: string;
+  changed: number;
+  left: ActionBatch_Left[];
+  /** What a call did is not in `changed` if its answer was lost. */
+  lostAnAnswer: boolean;
+}
+
+interface JobProps {
+  action: keyof typeof verbs;
+  countIt(): Promise<Job>;
+  children?: ReactNode;
+}
+
+export function JobDialog({ action, countIt, children }: JobProps): ReactNode {
+  const [verb, past, noun, effect] = verbs[action];
+  const counting = useQuery({ queryKey: ["job", useId()], queryFn: countIt, structuralSharing: false, ...onlyOnce });
+  const [note, setNote] = useState("");
+  const [catchUp, setCatchUp] = useState(false);
+  const [course, setCourse] = useState<Course>();
+  const { isBusy, error, attempt } = useAttempt();
+  const isStopped = useRef(false);
+  useEffect(() => () => void (isStopped.current = true), []);
+
+  const parts = counting.data?.parts ?? [];
+  const total = sumOf(parts);
+  const isDone = course?.part === parts.length;
+
+  async function carryOn(): Promise<void> {
+    let at = course ?? { part: 0, pageToken: "", changed: 0, left: [], lostAnAnswer: false };
+    isStopped.current = false;
+    setCourse(at);
+    while (at.part < parts.length && !isStopped.current) {
+      try {
+        const { changed = 0, left = [], nextPageToken: pageToken = "" } = (await parts[at.part]?.step({ note: note.trim(), catchUp }, at.pageToken)) ?? {};
+        at = { ...at, part: at.part + (pageToken ? 0 : 1), pageToken, changed: at.changed + changed, left: [...at.left, ...left] };
+      } catch (thrown) {
+        at = { ...at, lostAnAnswer: at.lostAnAnswer || isUnanswered(thrown) };
+        throw thrown;
+      } finally {
+        setCourse(at);
+      }
+    }
+  }
+
+  const buttons = (
+    <>
+      <Button className="button" onPress={() => (isBusy ? (isStopped.current = true) : closeDialog())}>
+        {isBusy ? "Stop" : "Close"}
+      </Button>
+      {total > 0 && (
+        <Submit isBusy={isBusy} isDisabled={isDone} isDangerous={action === "cancel" || action === "drop"}>
+          {isDone ? "Done" : course && !isBusy ? "Carry on" : `${verb} ${count(total, noun)}`}
+        </Submit>
+      )}
+    </>
+  );
+  const title = total > 0 ? `${verb} ${count(total, noun)}${course ? "" : "?"}` : `${verb} ${noun}s`;
+  return (
+    <Frame {...{ title, isBusy, buttons }} onSubmit={() => total > 0 && !isDone && attempt(carryOn)}>
+      {counting.data === undefined && <Pending query={counting} rows={2} />}
+      {counting.data && total === 0 && <p>No {noun} that this applies to matches now.</p>}
+      {!course && counting.data && children}
+      {!course && total > 0 && (
+        <>
+          <p>{effect}</p>
+          <Breakdown parts={parts} />
+          {counting.data?.isCut && <Notice tone="warning">More match. Do it again afterwards for the rest.</Notice>}
+          {action === "resume" && (
+            <Tick isSelected={catchUp} onChange={setCatchUp}>
+              {catchUpWords}
+            </Tick>
+          )}
+          <NoteField value={note} onChange={setNote} />
+        </>
+      )}
+      {course && (
+        <>
+          <ProgressBar className="progress" aria-label="Progress" value={isDone ? total : course.changed + course.left.length} maxValue={total}>
+            {({ percentage }) => <span style={{ width: `${percentage}%` }} />}
+          </ProgressBar>
+          <p role="status">
+            <strong>
+              {past} {course.lostAnAnswer && "at least "}
+              {number(course.changed)} of {count(total, noun)}.
+            </strong>
+            {isDone && course.lostAnAnswer && " An answer was lost on the way, so some are not in that figure. None was done twice."}
+            {isDone && !course.lostAnAnswer && course.changed + course.left.length < total && " The others changed after they were counted, and were left alone."}
+            {!isDone && !isBusy && " The rest is untouched until you carry on."}
+          </p>
+          <Left left={course.left} />
+        </>
+      )}
+      {error !== undefined && <Failure error={error} />}
+    </Frame>
+  );
+}
+
+function sumOf(parts: Job["parts"]): number {
+  return parts.reduce((sum, { matched }) => sum + matched, 0);
+}
+
+function Breakdown({ parts }: { parts: Job["parts"] }): ReactNode {
+  const kinds = [...Map.groupBy(parts, ({ kind }) => kind ?? "")];
+  return (
+    kinds.every(([kind]) => kind) && (
+      <ul className="tally">
+        {kinds.map(([kind, ofKind]) => (
+          <li key={kind}>
+            {kind} <strong>{number(sumOf(ofKind))}</strong>
+          </li>
+        ))}
+      </ul>
+    )
+  );
+}
+
+const mostNamed = 5;
+
+/** What could not be changed, by cause. */
+function Left({ left }: { left: ActionBatch_Left[] }): ReactNode {
+  return [...Map.groupBy(left, ({ cause }) => cause)].slice(0, 20).map(([cause, all]) => (
+    <Notice key={cause} tone="warning">
+      <p>
+        <strong>{number(all.length)} left.</strong> {cause}.
+      </p>
+      {all.slice(0, mostNamed).map(({ workspaceId, scheduleId, runId }) => (
+        <p key={JSON.stringify([workspaceId, scheduleId, runId])}>
+          <Link href={runId ? linkToRun(workspaceId, runId) : linkToSchedule(workspaceId, scheduleId)}>
+            <bdi>{workspaceId}</bdi> / <bdi>{scheduleId}</bdi>
+          </Link>
+        </p>
+      ))}
+      {all.length > mostNamed && <p>and {number(all.length - mostNamed)} more</p>}
+    </Notice>
+  ));
+}

@@ -1,0 +1,170 @@
+import { useQuery } from "@connectrpc/connect-query";
+import { Boxes, ChevronRight } from "lucide-react";
+import type { ReactNode } from "react";
+import { Link } from "react-aria-components";
+import type { KindHealth } from "tenure/client";
+import { linkTo, useParameters } from "../address.ts";
+import { operator, rpc } from "../api.ts";
+import { KindFilter } from "../parts/controls.tsx";
+import { Action, Confirm } from "../parts/dialog.tsx";
+import { Badge, Card, Empty, Lines, Notice, Page, Pending, Stale, toneIcons } from "../parts/layout.tsx";
+import { type ColumnOf, Grid } from "../parts/list.tsx";
+import { Time } from "../time.tsx";
+import { count, duration, number, type Tone } from "../words.ts";
+import { Charts } from "./charts.tsx";
+
+export function Overview(): ReactNode {
+  const { kind: only } = useParameters();
+  const query = useQuery(rpc.listKinds, {});
+  const deadLetters = useQuery(rpc.listDeadLetters, { pageSize: 1 }, { refetchInterval: 30_000 }).data?.total ?? 0;
+  const kinds = query.data?.kinds.filter(({ kind }) => kind === (only || kind)).sort((one, other) => rank(other) - rank(one));
+  return (
+    <Page title="Overview" summary="Every kind of work, across all workspaces." actions={<KindFilter />}>
+      {kinds && <Attention kinds={kinds} deadLetters={only ? 0 : deadLetters} />}
+      {/* The charts wait, or they would be pushed down as the list above them arrives. */}
+      {kinds && <Charts kind={only} />}
+      <Card title="Kinds" aside="Failed and refused runs are of the last 24 hours">
+        {kinds === undefined ? <Pending query={query} rows={8} /> : <Stale query={query} />}
+        {kinds?.length === 0 && (
+          <Empty icon={Boxes} title={only ? "There is no such kind" : "No kinds yet"}>
+            A kind is a type of work. Declare one under <code>kinds</code> in the config.
+          </Empty>
+        )}
+        {kinds && kinds.length > 0 && <Grid label="Kinds" items={kinds} columns={columns} keyOf={({ kind }) => kind} />}
+      </Card>
+    </Page>
+  );
+}
+
+function rank(health: KindHealth): number {
+  return health.problems.length > 0 ? 2 : Math.sign(health.failed + health.refused + (health.paused.failures ?? 0));
+}
+
+function HealthBadge({ health }: { health: KindHealth }): ReactNode {
+  if (health.hold) return <Badge tone="warning">Held</Badge>;
+  if (health.breakerOpenTime) return <Badge tone="bad">Outage</Badge>;
+  if (health.problems.length > 0) return <Badge tone="bad">Needs attention</Badge>;
+  return rank(health) > 0 ? <Badge tone="quiet">Some failures</Badge> : <Badge tone="good">Healthy</Badge>;
+}
+
+function numberColumn(title: string, valueOf: (health: KindHealth) => number, view: "runs" | "schedules", tab?: string): ColumnOf<KindHealth> {
+  const parameter = view === "runs" ? "status" : "state";
+  return {
+    title,
+    sort: "number",
+    cell(health) {
+      const value = valueOf(health);
+      if (value === 0) return <span className="faint nothing">0</span>;
+      return tab ? <Link href={linkTo(view, { kind: health.kind, [parameter]: tab })}>{number(value)}</Link> : number(value);
+    },
+  };
+}
+
+const columns: ColumnOf<KindHealth>[] = [
+  { title: "Kind", sort: "main", cell: ({ kind }) => <Lines first={kind} link={linkTo("schedules", { kind })} /> },
+  { title: "Health", sort: "state", cell: (health) => <HealthBadge health={health} /> },
+  numberColumn("Waiting", ({ waiting }) => waiting, "runs"),
+  {
+    title: "Behind",
+    sort: "number",
+    cell: ({ behindSeconds }) => (behindSeconds < 1 ? <span className="faint nothing">–</span> : duration(behindSeconds)),
+  },
+  numberColumn("Running", ({ running }) => running, "runs", "unfinished"),
+  numberColumn("Retrying", ({ retrying }) => retrying, "runs", "unfinished"),
+  numberColumn("Failed", ({ failed }) => failed, "runs", "failed"),
+  numberColumn("Refused", ({ refused }) => refused, "runs", "refused"),
+  numberColumn("Paused", ({ paused }) => Object.values(paused).reduce((sum, each) => sum + each, 0), "schedules", "paused"),
+  { title: "Action", sort: "end", cell: (health) => <HoldOrRelease health={health} /> },
+];
+
+function HoldOrRelease({ health: { kind, hold, breakerOpenTime } }: { health: KindHealth }): ReactNode {
+  const holding = (
+    <Confirm
+      title={`Hold ${kind}?`}
+      verb="Hold"
+      asksWhy
+      act={async (note) => [`${kind} ${(await operator.holdKind({ kind, note })).changed ? "is" : "was already"} held.`]}
+    >
+      <p>No run of this kind starts, in any workspace, until you release it. Those that are running finish. Nothing is skipped, failed or paused.</p>
+    </Confirm>
+  );
+  const releasing = (
+    <Confirm
+      title={`Release ${kind}?`}
+      verb="Release"
+      asksWhy
+      act={async (note) => [`${kind} ${(await operator.releaseKind({ kind, note })).changed ? "is" : "was already"} released.`]}
+    >
+      <p>Its runs start again, and each schedule catches up by its policy for missed runs. {breakerOpenTime && "This also closes its breaker."}</p>
+      {hold && (
+        <Notice tone="quiet">
+          <bdi>{hold.actor}</bdi> has held it since <Time at={hold.time} />
+          {hold.note ? `: ${hold.note}` : "."}
+        </Notice>
+      )}
+    </Confirm>
+  );
+  return (
+    <span className="buttons">
+      {!hold && (
+        <Action label={`Hold ${kind}`} dialog={holding}>
+          Hold
+        </Action>
+      )}
+      {(hold ?? breakerOpenTime) && (
+        <Action label={`Release ${kind}`} dialog={releasing}>
+          Release
+        </Action>
+      )}
+    </span>
+  );
+}
+
+interface Concern {
+  tone: Tone;
+  text: string;
+  link: string;
+}
+
+function concernsOf(kinds: KindHealth[], deadLetters: number): Concern[] {
+  const problems = kinds.flatMap(({ kind, problems, hold, invalidPayloads, paused }) => {
+    const link = invalidPayloads > 0 ? linkTo("runs", { kind, status: "refused" }) : paused.failures && !hold ? linkTo("schedules", { kind, state: "paused" }) : linkTo("runs", { kind, status: "unfinished" });
+    return problems.length === 0 ? [] : { tone: hold ? "warning" : "bad", text: problems.join(". "), link } as const;
+  });
+  const note = (amount: number, noun: string, rest: string, link: string): Concern[] =>
+    amount > 0 ? [{ tone: "warning", text: `${count(amount, noun)} ${rest}`, link }] : [];
+  const total = (valueOf: (health: KindHealth) => number): number => kinds.reduce((sum, health) => sum + valueOf(health), 0);
+  const kind = kinds.length === 1 ? kinds[0]?.kind : undefined;
+  return [
+    ...problems,
+    ...note(total(({ failed }) => failed), "run", "failed in the last 24 hours, with no retry since", linkTo("runs", { kind, status: "failed" })),
+    ...note(total(({ paused }) => paused.failures ?? 0), "schedule", "paused after failing again and again", linkTo("schedules", { kind, state: "paused", reason: "failures" })),
+    ...note(deadLetters, "dead letter", "that no consumer could use", linkTo("dead-letters")),
+  ];
+}
+
+function Attention({ kinds, deadLetters }: { kinds: KindHealth[]; deadLetters: number }): ReactNode {
+  const concerns = concernsOf(kinds, deadLetters);
+  if (concerns.length === 0) return kinds.length > 0 && <Notice tone="good">Nothing needs attention.</Notice>;
+  return (
+    <Card title="Needs attention">
+      <ul className="concerns">
+        {concerns.map(({ tone, text, link }) => {
+          const Icon = toneIcons[tone];
+          return (
+            <li key={link} data-tone={tone}>
+              <Link href={link}>
+                <Icon />
+                <span>
+                  {/* The scheduler's sentences have their times in UTC. */}
+                  {text.split(/(?<=since )(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ)/).map((piece, index) => (index % 2 && Date.parse(piece) ? <Time key={index} at={Date.parse(piece)} /> : piece))}
+                </span>
+                <ChevronRight />
+              </Link>
+            </li>
+          );
+        })}
+      </ul>
+    </Card>
+  );
+}

@@ -1,0 +1,129 @@
+import { useQuery } from "@connectrpc/connect-query";
+import { Ban, CircleCheck, Hourglass, RotateCw } from "lucide-react";
+import type { ReactNode } from "react";
+import { Link } from "react-aria-components";
+import { type GetRunResponse_AttemptError, type Run, RunStatus } from "tenure/client";
+import { linkTo, linkToSchedule, linkToWorkspace, useParameters } from "../address.ts";
+import { rpc } from "../api.ts";
+import { countCancel, countRetry } from "../jobs.ts";
+import { Action } from "../parts/dialog.tsx";
+import { JobDialog } from "../parts/job-dialog.tsx";
+import { Card, Empty, Facts, Notice, Page, Pending, RunBadge, Stale } from "../parts/layout.tsx";
+import { Ago, msOf, Time } from "../time.tsx";
+import { count, duration, triggerWords } from "../words.ts";
+import { retryable } from "./runs.tsx";
+
+export function RunPage(): ReactNode {
+  const { workspace = "", id = "" } = useParameters();
+  const query = useQuery(rpc.getRun, { workspaceId: workspace, runId: id });
+  const { run, errors = [] } = query.data ?? {};
+  if (run === undefined) {
+    return (
+      <Page title="Run" trail={[["Runs", linkTo("runs")]]}>
+        <div className="card">
+          <Pending query={query} />
+        </div>
+      </Page>
+    );
+  }
+  const { workspaceId, scheduleId, kind, status, timeZone: zone, startTime, finishTime } = run;
+  const filters = [{ workspaceId, kind, runIds: [run.id], statuses: [status] }];
+  const trail: [string, string][] = [
+    ["Runs", linkTo("runs")],
+    [workspaceId, linkToWorkspace(workspaceId)],
+  ];
+  return (
+    <Page
+      title={scheduleId}
+      trail={trail}
+      badge={<RunBadge run={run} />}
+      summary={
+        <>
+          The run for <Time at={run.occurrenceTime} zone={zone} />, <Ago at={run.occurrenceTime} />
+        </>
+      }
+      actions={
+        <>
+          <Link className="button" href={linkToSchedule(workspaceId, scheduleId)}>
+            Open the schedule
+          </Link>
+          {retryable.includes(status) && (
+            <Action icon={RotateCw} look="primary" dialog={<JobDialog action="retry" countIt={() => countRetry(filters)} />}>
+              Retry
+            </Action>
+          )}
+          {status === RunStatus.QUEUED && (
+            <Action icon={Ban} look="plain" dialog={<JobDialog action="cancel" countIt={() => countCancel(filters)} />}>
+              Cancel
+            </Action>
+          )}
+        </>
+      }
+    >
+      <Stale query={query} />
+      {run.retryTime && (
+        <Notice tone="busy">
+          Its next attempt is due <Ago at={run.retryTime} />, at <Time at={run.retryTime} zone={zone} seconds />.
+        </Notice>
+      )}
+      {[RunStatus.SKIPPED, RunStatus.CANCELLED].includes(status) && <Notice tone="quiet">{run.errorDetail || run.outcomeMessage}</Notice>}
+      <div className="columns">
+        <Card title="Attempts" aside={run.attempts > 20 && `The first error and the nineteen latest, of ${count(run.attempts, "attempt")}`}>
+          <Attempts run={run} errors={errors} />
+        </Card>
+        <Card title="Details">
+          <Facts
+            of={{
+              Kind: <Link href={linkTo("", { kind })}>{kind}</Link>,
+              Trigger: triggerWords[run.trigger],
+              "Asked for by": run.requestedBy,
+              Occurrence: <Time at={run.occurrenceTime} zone={zone} seconds />,
+              "Skipped through": run.skippedThroughTime && <Time at={run.skippedThroughTime} zone={zone} seconds />,
+              Started: startTime && <Time at={startTime} zone={zone} seconds />,
+              Finished: finishTime && <Time at={finishTime} zone={zone} seconds />,
+              Took: startTime && finishTime && duration((msOf(finishTime) - msOf(startTime)) / 1000),
+              Outcome: run.outcomeCode && <code>{run.outcomeCode}</code>,
+              "Run id": <code>{run.id}</code>,
+            }}
+          />
+        </Card>
+      </div>
+    </Page>
+  );
+}
+
+/** The latest first. */
+function Attempts({ run, errors }: { run: Run; errors: GetRunResponse_AttemptError[] }): ReactNode {
+  const { status, attempts, timeZone: zone } = run;
+  const isLastListed = status === RunStatus.SUCCEEDED || status === RunStatus.RUNNING;
+  if (errors.length === 0 && !isLastListed) return <Empty icon={status === RunStatus.QUEUED ? Hourglass : CircleCheck} title={attempts > 0 ? "No attempt has gone wrong" : "No handler has started it"} />;
+  const hasEndedBadly = status === RunStatus.FAILED || status === RunStatus.REFUSED;
+  return (
+    <ol className="attempts">
+      {isLastListed && (
+        <li>
+          <div>
+            <strong>Attempt {attempts}</strong> <RunBadge run={run} />
+            <span className="faint">{run.finishTime && <Time at={run.finishTime} zone={zone} seconds />}</span>
+          </div>
+        </li>
+      )}
+      {errors.toReversed().map(({ attempt, time, code, message, detail }, index) => {
+        // The run itself has the whole of its last error, where the list has it cut.
+        const text = (index === 0 && hasEndedBadly && run.errorDetail) || detail;
+        return (
+          <li key={`${attempt} ${msOf(time)}`}>
+            <div>
+              <strong>Attempt {attempt}</strong> <code className="tag">{code}</code>
+              <span className="faint">
+                <Time at={time} zone={zone} seconds />
+              </span>
+            </div>
+            {message && <p dir="auto">{message}</p>}
+            {text && <pre>{text}</pre>}
+          </li>
+        );
+      })}
+    </ol>
+  );
+}

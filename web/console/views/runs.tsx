@@ -1,0 +1,187 @@
+import { timestampFromMs } from "@bufbuild/protobuf/wkt";
+import { useInfiniteQuery, useQuery } from "@connectrpc/connect-query";
+import { Ban, CircleCheck, RotateCw } from "lucide-react";
+import { type ReactNode, useState } from "react";
+import { Button, Link } from "react-aria-components";
+import { type GroupFailuresResponse_Cause, type Run, RunStatus, RunTrigger } from "tenure/client";
+import { chosen, linkTo, linkToRun, type Parameters, useParameters } from "../address.ts";
+import { refreshMs, rpc, useViewer } from "../api.ts";
+import { byKind, byRunIds, countCancel, countRetry, type RunFilter } from "../jobs.ts";
+import { Chip, Filter, KindFilter, SearchBox, Tabs, useKinds, WorkspaceFilter } from "../parts/controls.tsx";
+import { Action } from "../parts/dialog.tsx";
+import { JobDialog } from "../parts/job-dialog.tsx";
+import { Card, Empty, Lines, Page, Pending, RunBadge } from "../parts/layout.tsx";
+import { type ColumnOf, List, paging } from "../parts/list.tsx";
+import { Ago, Time, TimeAndAgo } from "../time.tsx";
+import { count, number, statusWords, triggerWords } from "../words.ts";
+
+const latest = "latest first";
+const tabs = {
+  failed: { title: "Failed", statuses: [RunStatus.FAILED], order: latest },
+  refused: { title: "Refused", statuses: [RunStatus.REFUSED], order: latest },
+  unfinished: { title: "Unfinished", statuses: [RunStatus.QUEUED, RunStatus.RUNNING], order: "by schedule" },
+  cancelled: { title: "Cancelled", statuses: [RunStatus.CANCELLED], order: latest },
+  succeeded: { title: "Succeeded", statuses: [RunStatus.SUCCEEDED], order: "by workspace and schedule" },
+  skipped: { title: "Skipped", statuses: [RunStatus.SKIPPED], order: "by workspace and schedule" },
+};
+
+const triggers = { schedule: RunTrigger.SCHEDULE, manual: RunTrigger.MANUAL, backfill: RunTrigger.BACKFILL, retry: RunTrigger.RETRY };
+const periods = { "The last hour": 1, "The last 6 hours": 6, "The last day": 24, "The last week": 168 };
+export const retryable = [RunStatus.FAILED, RunStatus.REFUSED, RunStatus.CANCELLED];
+
+/** Of version 8, which tells it from the id that a schedule is given. */
+const runIdPattern = /^[\da-f]{8}-[\da-f]{4}-8[\da-f]{3}-[\da-f]{4}-[\da-f]{12}$/i;
+
+function filterOf({ q = "", kind, workspace, schedule, code, cause, since = "", trigger }: Parameters, statuses: RunStatus[]): RunFilter {
+  const text = q.trim();
+  const triggerName = chosen(triggers, trigger);
+  return {
+    ...(runIdPattern.test(text) ? { runIds: [text] } : { text, statuses }),
+    kind,
+    workspaceId: workspace,
+    scheduleId: schedule,
+    outcomeCode: code,
+    cause,
+    since: Date.parse(since) > 0 ? timestampFromMs(Date.parse(since)) : undefined,
+    trigger: triggerName && triggers[triggerName],
+  };
+}
+
+export function Runs(): ReactNode {
+  const parameters = useParameters();
+  const { now, mayAct } = useViewer();
+  const kinds = useKinds();
+  const tab = chosen(tabs, parameters.status) ?? "failed";
+  const { title, statuses, order } = tabs[tab];
+  const filter = filterOf(parameters, statuses);
+  const query = useInfiniteQuery(rpc.searchRuns, { filter, pageToken: "" }, paging);
+  const isFiltered = Object.keys(parameters).some((name) => name !== "status");
+  const canChange = mayAct && tab !== "succeeded" && tab !== "skipped" && !filter.runIds;
+
+  // A link that is passed on shows the same runs, because it has the time and not "the last hour".
+  const minute = now - (now % 60_000);
+  const sinceOptions = Object.entries(periods).map(([name, hours]) => [new Date(minute - hours * 3_600_000).toISOString(), name] as const);
+  const triggerOptions = Object.entries(triggers).map(([name, value]) => [name, triggerWords[value]] as const);
+
+  function actions(selected: Run[], shown: Run[]): ReactNode {
+    const which = selected.length > 0 ? "selected" : "all that match";
+    if (tab === "unfinished") {
+      const filters = selected.length > 0 ? byRunIds(selected, statuses) : [filter];
+      return (
+        <Action icon={Ban} dialog={<JobDialog action="cancel" countIt={() => countCancel(filters)} />}>
+          Cancel {which}
+        </Action>
+      );
+    }
+    const filters = selected.length > 0 ? byRunIds(selected, statuses) : byKind(filter, [...kinds, ...shown.map(({ kind }) => kind)]);
+    return (
+      <Action icon={RotateCw} dialog={<JobDialog action="retry" countIt={() => countRetry(filters)} />}>
+        Retry {which}
+      </Action>
+    );
+  }
+
+  return (
+    <Page title="Runs">
+      <Tabs view="runs" name="status" tabs={tabs} current={tab} resets={["code", "cause"]} />
+      <div className="filters">
+        <SearchBox label="Workspace, schedule, error or run id" />
+        <KindFilter />
+        <WorkspaceFilter />
+        <Filter label="Since" name="since" options={Object.fromEntries(sinceOptions)} shown={filter.since && <Time at={Date.parse(parameters.since ?? "")} />} />
+        <Filter label="Trigger" name="trigger" options={Object.fromEntries(triggerOptions)} />
+        <Chip label="Schedule" value={parameters.schedule} clears={["schedule"]} />
+        <Chip label="Cause" value={parameters.cause || parameters.code} clears={["code", "cause"]} />
+      </div>
+      {["failed", "refused", "unfinished"].includes(tab) && parameters.cause === undefined && !filter.runIds && <Causes filter={filter} kept={parameters} />}
+      <List
+        key={JSON.stringify(parameters)}
+        label="Runs"
+        noun="run"
+        {...{ query, columns, order }}
+        wanted={filter.runIds && 1}
+        itemsOf={({ runs }) => runs}
+        keyOf={({ id }) => id}
+        linkOf={({ workspaceId, id }) => linkToRun(workspaceId, id)}
+        actions={canChange ? actions : undefined}
+        empty={
+          isFiltered ? (
+            <Empty title={`No ${title.toLowerCase()} run matches`}>
+              <Link href={linkTo("runs", { status: tab })}>Clear the filters</Link>
+            </Empty>
+          ) : (
+            <Empty icon={CircleCheck} title={`There are no ${title.toLowerCase()} runs`}>
+              One appears here by itself, in whichever workspace it is.
+            </Empty>
+          )
+        }
+      />
+    </Page>
+  );
+}
+
+/** The first line of how a run went wrong. */
+export function errorOf({ errorDetail, outcomeMessage }: Run): string {
+  return (errorDetail || outcomeMessage).split("\n", 1)[0]?.slice(0, 300) ?? "";
+}
+
+const columns: ColumnOf<Run>[] = [
+  {
+    title: "Schedule",
+    sort: "main",
+    cell: ({ workspaceId, scheduleId, id }) => <Lines first={scheduleId} second={workspaceId} link={linkToRun(workspaceId, id)} />,
+  },
+  { title: "Status", sort: "state", cell: (run) => <RunBadge run={run} /> },
+  {
+    title: "Outcome",
+    sort: "wide",
+    cell(run) {
+      const trigger = run.trigger !== RunTrigger.SCHEDULE && triggerWords[run.trigger].toLowerCase();
+      const facts = [run.kind, run.attempts > 1 && count(run.attempts, "attempt"), trigger].filter(Boolean).join(" · ");
+      return errorOf(run) ? <Lines first={errorOf(run)} second={facts} /> : <span className="faint">{facts}</span>;
+    },
+  },
+  { title: "Occurrence", sort: "time", cell: (run) => <TimeAndAgo at={run.occurrenceTime} zone={run.timeZone} /> },
+];
+
+const causesShown = 4;
+
+/** Failures by cause. Each leads to its runs. It shows nothing if there are none. */
+export function Causes({ filter, kept }: { filter: RunFilter; kept: Parameters }): ReactNode {
+  const query = useQuery(rpc.groupFailures, { filter }, { refetchInterval: 2 * refreshMs });
+  const [showsAll, setShowsAll] = useState(false);
+  const { causes = [], partial } = query.data ?? {};
+  if (query.data && causes.length === 0) return null;
+  const linkOf = ({ kind, status, code, text }: GroupFailuresResponse_Cause): string => {
+    const tab = status === RunStatus.QUEUED ? "unfinished" : RunStatus[status].toLowerCase();
+    return linkTo("runs", { ...kept, status: tab, kind, code: code || undefined, cause: text });
+  };
+  return (
+    <Card title="By cause" aside={partial ? "Of the latest 5,000 runs" : "# stands for an id or a number"}>
+      {query.data === undefined && <Pending query={query} rows={2} />}
+      <ul className="causes">
+        {causes.slice(0, showsAll ? undefined : causesShown).map((cause) => (
+          <li key={linkOf(cause)} data-tone={statusWords[cause.status][1]}>
+            <Link href={linkOf(cause)}>
+              <b>{number(cause.runs)}</b>
+              <Lines first={cause.text || cause.code || "No message"} second={[cause.kind, cause.code !== "error" && cause.code, count(cause.workspaces, "workspace")].filter(Boolean).join(" · ")} />
+              <small>
+                <Ago at={cause.lastTime} />
+              </small>
+              <span className="share">
+                <span style={{ width: `${(100 * cause.runs) / (causes[0]?.runs ?? 1)}%` }} />
+              </span>
+            </Link>
+          </li>
+        ))}
+      </ul>
+      {causes.length > causesShown && (
+        <div className="more">
+          <Button className="button small" onPress={() => setShowsAll(!showsAll)}>
+            {showsAll ? "Show fewer" : `Show all ${causes.length} causes`}
+          </Button>
+        </div>
+      )}
+    </Card>
+  );
+}

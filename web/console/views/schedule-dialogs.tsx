@@ -1,0 +1,164 @@
+// Pausing, resuming, running and backfilling one schedule.
+
+import { timestampFromDate } from "@bufbuild/protobuf/wkt";
+import { Code, ConnectError } from "@connectrpc/connect";
+import { skipToken, useQuery } from "@connectrpc/connect-query";
+import { fromAbsolute, type ZonedDateTime } from "@internationalized/date";
+import { type ReactNode, useState } from "react";
+import { Button } from "react-aria-components";
+import { type ActionBatch, errorDetail, PauseReason, type Schedule, SchedulerService } from "tenure/client";
+import { onlyOnce, operator, scheduler, useViewer } from "../api.ts";
+import type { ScheduleFilter } from "../jobs.ts";
+import { MomentField, Tick } from "../parts/controls.tsx";
+import { Confirm } from "../parts/dialog.tsx";
+import { catchUpWords } from "../parts/job-dialog.tsx";
+import { Notice, Pending } from "../parts/layout.tsx";
+import { Time, useZone } from "../time.tsx";
+import { count, explain, number } from "../words.ts";
+import type { Subject } from "./timeline.tsx";
+
+function scopeOf({ workspaceId, id }: Schedule): { workspaceId: string; scheduleId: string } {
+  return { workspaceId, scheduleId: id };
+}
+
+/** Matches the schedule only while it is as it was shown. */
+function asShown(schedule: Schedule): ScheduleFilter {
+  return { ...scopeOf(schedule), pauseReason: schedule.pauseReason, until: schedule.updateTime };
+}
+
+function resultOf(batch: ActionBatch | undefined, done: string): string[] {
+  const [left] = batch?.left ?? [];
+  if (left) throw new ConnectError(left.cause, Code.FailedPrecondition);
+  return batch?.changed ? [done] : ["The schedule has changed since you opened this.", "Its timeline shows how."];
+}
+
+export function PauseDialog({ schedule }: Subject): ReactNode {
+  return (
+    <Confirm title="Pause this schedule?" verb="Pause" asksWhy act={async (note) => resultOf((await operator.pauseSchedules({ filter: asShown(schedule), note })).batch, "The schedule is paused.")}>
+      <p>No more occurrences come due until it is resumed. Runs that are already queued go on.</p>
+    </Confirm>
+  );
+}
+
+/** `isOpen` is false for a module's schedule, or one whose workspace is not available. */
+export function ResumeDialog({ schedule, zone, isOpen }: Subject & { isOpen: boolean }): ReactNode {
+  const zoned = fromAbsolute(useViewer().now, useZone(zone));
+  const [catchUp, setCatchUp] = useState(false);
+  const [isOldOff, setIsOldOff] = useState(false);
+  const [lastRun, setLastRun] = useState<ZonedDateTime | null>(null);
+  const isImport = schedule.pauseReason === PauseReason.IMPORTED;
+  async function resume(note: string): Promise<string[]> {
+    const done = "The schedule is resumed.";
+    if (catchUp || !isOpen) return resultOf((await operator.resumeSchedules({ filter: asShown(schedule), catchUp, note })).batch, done);
+    const { schedule: latest } = await operator.describeSchedule(scopeOf(schedule));
+    if (latest?.version !== schedule.version) return resultOf(undefined, done);
+    const lastRunTime = lastRun ? timestampFromDate(lastRun.toDate()) : undefined;
+    await scheduler.resumeSchedule({ ...scopeOf(schedule), note, legacyScheduleDisabled: isOldOff, lastRunTime });
+    return [done];
+  }
+  return (
+    <Confirm title="Resume this schedule?" verb="Resume" asksWhy isDisabled={isImport && !isOldOff} act={resume}>
+      {isImport ? (
+        <>
+          <p>Exactly the occurrences after the old schedule’s last run are owed.</p>
+          <MomentField label="When the old one last ran, if it has since the import" zoned={zoned} value={lastRun} onChange={setLastRun} />
+          <Tick isSelected={isOldOff} onChange={setIsOldOff}>
+            The schedule that this one replaces is off
+          </Tick>
+        </>
+      ) : (
+        <>
+          <p>It runs again from its next occurrence.</p>
+          {isOpen && (
+            <Tick isSelected={catchUp} onChange={setCatchUp}>
+              {catchUpWords}
+            </Tick>
+          )}
+        </>
+      )}
+    </Confirm>
+  );
+}
+
+export function RunNowDialog({ schedule }: Subject): ReactNode {
+  // One for as long as the dialog is open, so that asking again gives the same run.
+  const [requestId] = useState(() => `console-${crypto.getRandomValues(new BigUint64Array(2)).join("")}`);
+  async function trigger(): Promise<string[]> {
+    await scheduler.triggerSchedule({ ...scopeOf(schedule), requestId });
+    return ["One run is queued."];
+  }
+  return (
+    <Confirm title="Run this schedule now?" verb="Run now" act={trigger}>
+      <p>This queues one extra run, for the present moment. The schedule’s own occurrences still come as planned.</p>
+    </Confirm>
+  );
+}
+
+const runsNamed = 6;
+
+export function BackfillDialog({ schedule, zone }: Subject): ReactNode {
+  const zoned = fromAbsolute(useViewer().now, useZone(zone)).set({ second: 0, millisecond: 0 });
+  const [start, setStart] = useState<ZonedDateTime | null>(zoned.subtract({ days: 7 }));
+  const [end, setEnd] = useState<ZonedDateTime | null>(zoned);
+  const [acrossTimingChange, setAcross] = useState(false);
+  const request = start && end && { ...scopeOf(schedule), startTime: timestampFromDate(start.toDate()), endTime: timestampFromDate(end.toDate()), acrossTimingChange };
+  const trial = useQuery(SchedulerService.method.backfillSchedule, request ? { ...request, countOnly: true } : skipToken, onlyOnce);
+  const { runs = [], warnings = [] } = trial.data ?? {};
+  const isRetimed = trial.error !== null && errorDetail(trial.error)?.reason === "timing_changed";
+
+  async function backfill(): Promise<string[]> {
+    const queued = (await scheduler.backfillSchedule({ ...request, maxRuns: runs.length })).runs.length;
+    return [queued > 0 ? `Queued ${count(queued, "run")}.` : "Those runs are already queued."];
+  }
+  const recount = (error: unknown): ReactNode =>
+    errorDetail(error)?.reason === "count_changed" && (
+      <Notice tone="warning" role="alert">
+        <p>More is missing than was counted, so nothing was queued.</p>
+        <Button className="button small" onPress={() => void trial.refetch()}>
+          Count again
+        </Button>
+      </Notice>
+    );
+  return (
+    <Confirm title="Backfill this schedule" verb={runs.length > 0 ? `Queue ${count(runs.length, "run")}` : "Queue"} isDisabled={runs.length === 0} act={backfill} advise={recount}>
+      <p>This runs the occurrences of a past range that were skipped or never ran, oldest first. What has run is not run again.</p>
+      <div className="pair">
+        <MomentField label="From" zoned={zoned} value={start} onChange={setStart} />
+        <MomentField label="Through" zoned={zoned} value={end} onChange={setEnd} />
+      </div>
+      {trial.isLoading && <Pending query={trial} rows={2} />}
+      {trial.error && (
+        <Notice tone="warning" role="alert">
+          {isRetimed ? "Its timing was changed within this range, so earlier runs were at other times." : explain(trial.error).replace(/^start_time:/, "From:").replace(/^end_time:/, "Through:")}
+        </Notice>
+      )}
+      {(isRetimed || acrossTimingChange) && (
+        <Tick isSelected={acrossTimingChange} onChange={setAcross}>
+          Reach back before that change, by the present rule
+        </Tick>
+      )}
+      {trial.data && runs.length === 0 && <Notice tone="good">No occurrence in this range is missing.</Notice>}
+      {runs.length > 0 && (
+        <ul className="tally" aria-label="Runs to queue">
+          {runs.slice(0, runsNamed).map((run) => (
+            <li key={run.id}>
+              <Time at={run.occurrenceTime} zone={zone} />
+            </li>
+          ))}
+          {runs.length > runsNamed && (
+            <li className="faint">
+              <span>
+                and {number(runs.length - runsNamed)} more, through <Time at={runs.at(-1)?.occurrenceTime} zone={zone} />
+              </span>
+            </li>
+          )}
+        </ul>
+      )}
+      {warnings.map(({ code, message }) => (
+        <Notice key={code} tone="quiet">
+          {message}
+        </Notice>
+      ))}
+    </Confirm>
+  );
+}

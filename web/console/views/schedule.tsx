@@ -1,0 +1,132 @@
+import { useQuery } from "@connectrpc/connect-query";
+import { History, Pause, Pencil, Play, Zap } from "lucide-react";
+import type { ReactNode } from "react";
+import { Link } from "react-aria-components";
+import { PauseReason, type Schedule, ScheduleState } from "tenure/client";
+import { linkTo, linkToRun, linkToWorkspace, useParameters } from "../address.ts";
+import { rpc } from "../api.ts";
+import { Action } from "../parts/dialog.tsx";
+import { Card, Facts, Notice, obstacleOf, Page, Pending, ScheduleBadge, Stale } from "../parts/layout.tsx";
+import { Time } from "../time.tsx";
+import { count, duration, missedRunsWords, overlapWords } from "../words.ts";
+import { EditDialog } from "./edit-dialog.tsx";
+import { BackfillDialog, PauseDialog, ResumeDialog, RunNowDialog } from "./schedule-dialogs.tsx";
+import { Month, Timeline } from "./timeline.tsx";
+
+export function SchedulePage(): ReactNode {
+  const { workspace: asked = "", id = "" } = useParameters();
+  const query = useQuery(rpc.describeSchedule, { workspaceId: asked, scheduleId: id });
+  const { schedule, description, workspace, managed = false } = query.data ?? {};
+  const trail: [string, string][] = [["Schedules", linkTo("schedules")]];
+  if (schedule === undefined) {
+    return (
+      <Page title="Schedule" trail={trail}>
+        <div className="card">
+          <Pending query={query} />
+        </div>
+      </Page>
+    );
+  }
+  const { workspaceId, kind, recurrence, onceAt, state, jitter, payload } = schedule;
+  const zone = recurrence?.timeZone ?? workspace?.timeZone;
+  const obstacle = obstacleOf(workspace);
+  const isGone = schedule.pauseReason === PauseReason.SOURCE_DELETED;
+  const isOpen = !managed && !obstacle && !isGone;
+  const subject = { schedule, zone };
+  const actions = (
+    <>
+      {isOpen && (
+        <>
+          <Action icon={Zap} look="plain" dialog={<RunNowDialog {...subject} />}>
+            Run now
+          </Action>
+          <Action icon={History} look="plain" dialog={<BackfillDialog {...subject} />}>
+            Backfill
+          </Action>
+          <Action icon={Pencil} look="plain" dialog={<EditDialog {...subject} />}>
+            Edit
+          </Action>
+        </>
+      )}
+      {state === ScheduleState.ENABLED && (
+        <Action icon={Pause} look="plain" dialog={<PauseDialog {...subject} />}>
+          Pause
+        </Action>
+      )}
+      {state === ScheduleState.PAUSED && !isGone && (
+        <Action icon={Play} look="primary" dialog={<ResumeDialog {...subject} isOpen={isOpen} />}>
+          Resume
+        </Action>
+      )}
+    </>
+  );
+  return (
+    <Page
+      title={schedule.displayName || schedule.id}
+      trail={[...trail, [workspaceId, linkToWorkspace(workspaceId)]]}
+      badge={<ScheduleBadge schedule={schedule} />}
+      summary={onceAt ? <>Once, at <Time at={onceAt} zone={zone} /></> : description || "Its rule cannot be read."}
+      actions={actions}
+    >
+      <Stale query={query} />
+      {obstacle && <Notice tone="warning">Its workspace is {obstacle}, so nothing runs, and it can only be paused or resumed.</Notice>}
+      <Stopped kind={kind} />
+      {state === ScheduleState.PAUSED && <WhyPaused {...subject} />}
+      <div className="columns">
+        <Timeline key={`${workspaceId} ${schedule.id}`} {...subject} />
+        <div className="stack">
+          <Month {...subject} />
+          <Card title="Details" aside={<Link href={linkTo("runs", { workspace: workspaceId, schedule: schedule.id })}>Failed runs</Link>}>
+            <Facts
+              of={{
+                Id: <code>{schedule.id}</code>,
+                Kind: (
+                  <>
+                    <Link href={linkTo("", { kind })}>{kind}</Link> {managed && <small className="tag">Edited through its module</small>}
+                  </>
+                ),
+                Rule: recurrence && <code>{recurrence.cron || recurrence.rrule}</code>,
+                "Missed runs": missedRunsWords[schedule.missedRuns],
+                Overlap: overlapWords[schedule.overlap],
+                Jitter: jitter && `Up to ${duration(Number(jitter.seconds))}`,
+                Failing: schedule.failureStreak > 0 && `${count(schedule.failureStreak, "run")} in a row`,
+                Owner: schedule.owner,
+                Record: schedule.recordId && <code>{schedule.recordId}</code>,
+                Payload: Object.keys(payload ?? {}).length > 0 && <pre>{JSON.stringify(payload, null, 2)}</pre>,
+              }}
+            />
+          </Card>
+        </div>
+      </div>
+    </Page>
+  );
+}
+
+function Stopped({ kind }: { kind: string }): ReactNode {
+  const health = useQuery(rpc.listKinds, {}, { refetchInterval: 30_000, staleTime: 30_000 }).data?.kinds.find((each) => each.kind === kind);
+  return (
+    (health?.hold ?? health?.breakerOpenTime) && (
+      <Notice tone="warning">
+        Its runs wait, because <Link href={linkTo("", { kind })}>{kind}</Link> {health?.hold ? "is held" : "has an outage"}.
+      </Notice>
+    )
+  );
+}
+
+const causes: Record<PauseReason, string> = {
+  [PauseReason.UNSPECIFIED]: "",
+  [PauseReason.USER]: "The timeline says by whom.",
+  [PauseReason.FAILURES]: "Too many of its runs in a row failed or were refused.",
+  [PauseReason.ACCESS_LOST]: "A run was refused because its owner has lost access.",
+  [PauseReason.IMPORTED]: "It was imported. Resume it once the schedule that it replaces is off.",
+  [PauseReason.SOURCE_DELETED]: "The record that it was for is gone, so it cannot run again.",
+  [PauseReason.INVALID]: "Its stored rule cannot be read. Repair it with an edit, and then resume.",
+};
+
+function WhyPaused({ schedule: { workspaceId, pauseReason, lastPause }, zone }: { schedule: Schedule; zone?: string }): ReactNode {
+  return (
+    <Notice tone="warning">
+      Paused since <Time at={lastPause?.time} zone={zone} />. {causes[pauseReason]} {lastPause?.runId && <Link href={linkToRun(workspaceId, lastPause.runId)}>See the last run</Link>}
+    </Notice>
+  );
+}

@@ -1,0 +1,135 @@
+import { useInfiniteQuery } from "@connectrpc/connect-query";
+import { CalendarClock, Pause, Play } from "lucide-react";
+import type { ReactNode } from "react";
+import { Link } from "react-aria-components";
+import { PauseReason, type Schedule, ScheduleState } from "tenure/client";
+import { chosen, linkTo, linkToSchedule, useParameters } from "../address.ts";
+import { rpc, useViewer } from "../api.ts";
+import { byKind, countPause, countResume, type ScheduleFilter } from "../jobs.ts";
+import { Filter, KindFilter, SearchBox, Tabs, useKinds, WorkspaceFilter } from "../parts/controls.tsx";
+import { Action } from "../parts/dialog.tsx";
+import { JobDialog } from "../parts/job-dialog.tsx";
+import { Empty, Lines, Notice, Page, ScheduleBadge } from "../parts/layout.tsx";
+import { type ColumnOf, List, paging } from "../parts/list.tsx";
+import { TimeAndAgo } from "../time.tsx";
+import { pauseWords } from "../words.ts";
+
+const tabs = {
+  all: { title: "All", state: ScheduleState.UNSPECIFIED },
+  enabled: { title: "Enabled", state: ScheduleState.ENABLED },
+  paused: { title: "Paused", state: ScheduleState.PAUSED },
+  ended: { title: "Ended", state: ScheduleState.ENDED },
+};
+
+const reasons = {
+  failures: PauseReason.FAILURES,
+  user: PauseReason.USER,
+  access_lost: PauseReason.ACCESS_LOST,
+  imported: PauseReason.IMPORTED,
+  source_deleted: PauseReason.SOURCE_DELETED,
+  invalid: PauseReason.INVALID,
+};
+
+export function Schedules(): ReactNode {
+  const parameters = useParameters();
+  const { q, kind, workspace } = parameters;
+  const tab = chosen(tabs, parameters.state) ?? "all";
+  const reason = tab === "paused" ? chosen(reasons, parameters.reason) : undefined;
+  const filter = { text: q?.trim(), kind, workspaceId: workspace, state: tabs[tab].state, pauseReason: reason && reasons[reason] };
+  const reasonOptions = Object.entries(reasons).map(([name, value]) => [name, pauseWords[value]] as const);
+  return (
+    <Page title="Schedules">
+      <Tabs view="schedules" name="state" tabs={tabs} current={tab} resets={["reason"]} />
+      <div className="filters">
+        <SearchBox label="Name, id, record or workspace" />
+        <KindFilter />
+        <WorkspaceFilter />
+        {tab === "paused" && <Filter label="Reason" name="reason" options={Object.fromEntries(reasonOptions)} />}
+      </div>
+      <ScheduleList key={JSON.stringify(filter)} filter={filter} isFiltered={Object.keys(parameters).length > 0} />
+    </Page>
+  );
+}
+
+interface Described {
+  schedule: Schedule;
+  description: string;
+}
+
+/** A rule's description without the day that it began on, which a list has no room for. */
+function briefly({ schedule, description }: Described): string {
+  if (schedule.onceAt) return "Once";
+  return description.replace(/, from \d+ \w+ \d{4}( at [\d:]+)?$/, "") || "Its rule cannot be read";
+}
+
+const columns: ColumnOf<Described>[] = [
+  {
+    title: "Schedule",
+    sort: "main",
+    cell: ({ schedule: { workspaceId, id, displayName } }) => <Lines first={displayName || id} second={workspaceId} link={linkToSchedule(workspaceId, id)} />,
+  },
+  { title: "State", sort: "state", cell: ({ schedule }) => <ScheduleBadge schedule={schedule} /> },
+  { title: "Rule", sort: "wide", cell: (each) => <Lines first={briefly(each)} second={each.schedule.kind} /> },
+  { title: "Next run", sort: "time", cell: ({ schedule }) => <TimeAndAgo at={schedule.nextRunTime} zone={schedule.recurrence?.timeZone} /> },
+];
+
+export function ScheduleList({ filter, isFiltered }: { filter: ScheduleFilter; isFiltered: boolean }): ReactNode {
+  const query = useInfiniteQuery(rpc.searchSchedules, { filter, pageToken: "" }, paging);
+  const kinds = useKinds();
+
+  function actions(selected: Described[], shown: Described[]): ReactNode {
+    const isAll = selected.length === 0;
+    const among = (isAll ? shown : selected).map(({ schedule }) => schedule);
+    const filtersFor = (state: ScheduleState): ScheduleFilter[] => {
+      if (!isAll) {
+        return among.filter((each) => each.state === state).map(({ workspaceId, id, kind, pauseReason }) => ({ workspaceId, scheduleId: id, kind, pauseReason }));
+      }
+      return filter.state === state ? byKind(filter, [...kinds, ...among.map(({ kind }) => kind)]) : [];
+    };
+    const [toPause, toResume] = [filtersFor(ScheduleState.ENABLED), filtersFor(ScheduleState.PAUSED)];
+    const which = isAll ? "all that match" : "selected";
+    const resuming = (
+      <JobDialog action="resume" countIt={() => countResume(toResume)}>
+        {isAll && !filter.pauseReason && <Notice tone="quiet">Only those that failures paused are counted. For the others, filter by their reason or select them.</Notice>}
+      </JobDialog>
+    );
+    return (
+      <>
+        {toPause.length > 0 && (
+          <Action icon={Pause} dialog={<JobDialog action="pause" countIt={() => countPause(toPause)} />}>
+            Pause {which}
+          </Action>
+        )}
+        {toResume.length > 0 && (
+          <Action icon={Play} dialog={resuming}>
+            Resume {which}
+          </Action>
+        )}
+      </>
+    );
+  }
+
+  return (
+    <List
+      label="Schedules"
+      noun="schedule"
+      order={filter.workspaceId ? "by id" : "by workspace and id"}
+      {...{ query, columns }}
+      itemsOf={({ schedules, descriptions }) => schedules.map((schedule, index) => ({ schedule, description: descriptions[index] ?? "" }))}
+      keyOf={({ schedule }) => linkToSchedule(schedule.workspaceId, schedule.id)}
+      linkOf={({ schedule }) => linkToSchedule(schedule.workspaceId, schedule.id)}
+      actions={useViewer().mayAct ? actions : undefined}
+      empty={
+        isFiltered ? (
+          <Empty title="No schedule matches">
+            <Link href={linkTo("schedules")}>Clear the filters</Link>
+          </Empty>
+        ) : (
+          <Empty icon={CalendarClock} title="No schedules yet">
+            Your app saves them. To try one, run <code>tenure schedules create</code>.
+          </Empty>
+        )
+      }
+    />
+  );
+}

@@ -1,0 +1,232 @@
+// One schedule through time: as a list of what is to come and what has been, and as a month. Picking a day narrows the list.
+
+import { timestampFromMs } from "@bufbuild/protobuf/wkt";
+import { useInfiniteQuery, useQuery } from "@connectrpc/connect-query";
+import { type CalendarDate, fromAbsolute, parseDate, startOfMonth, startOfWeek, toCalendarDate } from "@internationalized/date";
+import { CalendarOff, ChevronLeft, ChevronRight, Pause, Pencil, Play, Plus } from "lucide-react";
+import type { ReactNode } from "react";
+import { Button, Calendar, CalendarCell, CalendarGrid, Heading, Link } from "react-aria-components";
+import { ChangeAction, type CountDaysResponse_Day, PauseReason, type Run, RunStatus, RunTrigger, type Schedule, type ScheduleChange } from "tenure/client";
+import { linkToRun, setParameters, useParameters } from "../address.ts";
+import { refreshMs, rpc, useViewer } from "../api.ts";
+import { Chip } from "../parts/controls.tsx";
+import { Card, Empty, Pending, Stale } from "../parts/layout.tsx";
+import { More, paging } from "../parts/list.tsx";
+import { Ago, formatTime, msOf, Time, useZone } from "../time.tsx";
+import { count, duration, number, pauseWords, statusWords, type Tone, triggerWords } from "../words.ts";
+import { errorOf } from "./runs.tsx";
+
+/** A schedule, and the zone that its times are in. */
+export interface Subject {
+  schedule: Schedule;
+  zone: string | undefined;
+}
+
+function dateOf(text: string | undefined): CalendarDate | undefined {
+  try {
+    return parseDate(text ?? "");
+  } catch {
+    return undefined;
+  }
+}
+
+function midnightOf(date: CalendarDate, zone: string): number {
+  return date.toDate(zone).getTime();
+}
+
+export function Timeline({ schedule: { workspaceId, id: scheduleId }, zone: own }: Subject): ReactNode {
+  const zone = useZone(own);
+  const day = dateOf(useParameters().day);
+  const range = day && {
+    startTime: timestampFromMs(midnightOf(day, zone)),
+    endTime: timestampFromMs(midnightOf(day.add({ days: 1 }), zone) - 1),
+  };
+  const query = useInfiniteQuery(rpc.getTimeline, { workspaceId, scheduleId, ...range, pageSize: 15, pageToken: "" }, paging);
+  const { comingTimes = [], changes = [] } = query.data?.pages[0] ?? {};
+  const runs = query.data?.pages.flatMap((page) => page.runs) ?? [];
+  // A change is shown once the runs around it are.
+  const oldest = query.hasNextPage ? msOf(runs.at(-1)?.occurrenceTime) : 0;
+  const past = [
+    ...changes.filter(({ time }) => msOf(time) >= oldest).map((change) => [msOf(change.time), <ChangeEntry key={change.version} change={change} zone={own} workspaceId={workspaceId} />] as const),
+    ...runs.map((run) => [msOf(run.status === RunStatus.SKIPPED ? run.skippedThroughTime : run.occurrenceTime), <RunEntry key={run.id} run={run} zone={own} />] as const),
+  ].sort(([one], [other]) => other - one);
+  const coming = day ? comingTimes : comingTimes.slice(0, 3);
+
+  return (
+    <Card title="Timeline" aside={day ? <Chip label="Day" value={formatTime(midnightOf(day, zone), zone, "day")} clears={["day"]} /> : zone}>
+      {query.data === undefined ? <Pending query={query} rows={8} /> : <Stale query={query} />}
+      {query.data && coming.length + past.length === 0 && <Empty icon={CalendarOff} title={day ? "Nothing on this day" : "Nothing yet"} />}
+      <ol className="timeline">
+        {coming.toReversed().map((time, index) => (
+          <li key={msOf(time)} data-coming>
+            <Time at={time} zone={own} seconds={msOf(time) % 60_000 !== 0} />
+            <i />
+            <div className="faint">
+              {index === coming.length - 1 && !day ? <strong>Next</strong> : "Due"} <Ago at={time} />
+            </div>
+          </li>
+        ))}
+        {past.map(([, entry]) => entry)}
+      </ol>
+      <More key={day?.toString()} query={query} found={runs.length} wanted={15} />
+    </Card>
+  );
+}
+
+function RunEntry({ run, zone }: { run: Run; zone: string | undefined }): ReactNode {
+  const { status, attempts, startTime, finishTime, skippedThroughTime: through } = run;
+  const [word, tone] = statusWords[status];
+  const facts = [
+    run.trigger !== RunTrigger.SCHEDULE && triggerWords[run.trigger].toLowerCase(),
+    run.requestedBy && `for ${run.requestedBy}`,
+    attempts > 1 && count(attempts, "attempt"),
+    status === RunStatus.SUCCEEDED && startTime && finishTime && duration((msOf(finishTime) - msOf(startTime)) / 1000),
+  ];
+  return (
+    <li data-tone={tone}>
+      <Time at={run.occurrenceTime} zone={zone} seconds={msOf(run.occurrenceTime) % 60_000 !== 0} />
+      <i />
+      <div>
+        <Link className="name" href={linkToRun(run.workspaceId, run.id)}>
+          {word}
+        </Link>{" "}
+        <span className="faint">
+          {msOf(through) > msOf(run.occurrenceTime) && (
+            <>
+              through <Time at={through} zone={zone} />
+            </>
+          )}
+          <bdi>{facts.filter(Boolean).join(" · ")}</bdi>
+        </span>
+        {errorOf(run) && (
+          <p className="faint">
+            <bdi>{errorOf(run)}</bdi>
+          </p>
+        )}
+      </div>
+    </li>
+  );
+}
+
+const changeWords = {
+  [ChangeAction.UNSPECIFIED]: ["Changed", Pencil],
+  [ChangeAction.CREATED]: ["Created", Plus],
+  [ChangeAction.EDITED]: ["Edited", Pencil],
+  [ChangeAction.PAUSED]: ["Paused", Pause],
+  [ChangeAction.RESUMED]: ["Resumed", Play],
+} as const;
+
+function ChangeEntry({ change, zone, workspaceId }: { change: ScheduleChange; zone: string | undefined; workspaceId: string }): ReactNode {
+  const { action, actor, note, pauseReason, fields, runId } = change;
+  const [word, Icon] = changeWords[action];
+  const title = action === ChangeAction.PAUSED && pauseReason !== PauseReason.USER ? pauseWords[pauseReason] : word;
+  return (
+    <li data-change>
+      <Time at={change.time} zone={zone} />
+      <i>
+        <Icon />
+      </i>
+      <div>
+        {runId ? (
+          <Link className="name" href={linkToRun(workspaceId, runId)}>
+            {title}
+          </Link>
+        ) : (
+          <strong>{title}</strong>
+        )}{" "}
+        {actor && (
+          <span className="faint">
+            by <bdi>{actor}</bdi>
+          </span>
+        )}
+        {note && (
+          <p>
+            <q>
+              <bdi>{note}</bdi>
+            </q>
+          </p>
+        )}
+        {action === ChangeAction.EDITED &&
+          fields.map(({ name, before, after }) => (
+            <p key={name} className="difference">
+              <span className="faint">{name.replace("recurrence.", "").replaceAll("_", " ")}</span> {before && <del>{before}</del>} {after && <ins>{after}</ins>}
+            </p>
+          ))}
+      </div>
+    </li>
+  );
+}
+
+const weeksShown = 6;
+
+export function Month({ schedule: { workspaceId, id: scheduleId }, zone: own }: Subject): ReactNode {
+  const zone = useZone(own);
+  const parameters = useParameters();
+  const today = toCalendarDate(fromAbsolute(useViewer().now, zone));
+  const day = dateOf(parameters.day);
+  const focused = dateOf(parameters.month) ?? day ?? today;
+  const first = startOfWeek(startOfMonth(focused), "en-GB");
+  const midnights = Array.from({ length: weeksShown * 7 + 1 }, (_, days) => timestampFromMs(midnightOf(first.add({ days }), zone)));
+  const query = useQuery(rpc.countDays, { workspaceId, scheduleId, midnights }, { refetchInterval: 3 * refreshMs });
+  return (
+    <div className="card">
+      <Calendar
+        className="month"
+        aria-label="Runs by day"
+        value={day ?? null}
+        onChange={(date) => setParameters({ day: date.toString() === parameters.day ? undefined : date.toString() })}
+        focusedValue={focused}
+        onFocusChange={(date) => setParameters({ month: date.toString() }, { replace: true })}
+      >
+        <div className="card-head">
+          <Heading level={2} />
+          <div className="buttons">
+            <Button className="button small" slot="previous">
+              <ChevronLeft />
+            </Button>
+            <Button className="button small" slot="next">
+              <ChevronRight />
+            </Button>
+          </div>
+        </div>
+        <Stale query={query} />
+        <CalendarGrid weekdayStyle="short">
+          {(date) => (
+            <CalendarCell className="day" date={date} data-now={date.compare(today) === 0 || undefined}>
+              {date.day} <Marks day={query.data?.days[date.compare(first)]} />
+            </CalendarCell>
+          )}
+        </CalendarGrid>
+      </Calendar>
+      <ul className="legend">
+        {Object.entries({ good: "Succeeded", bad: "Failed", warning: "Refused", quiet: "Skipped", coming: "To come", change: "Changed" }).map(([mark, name]) => (
+          <li key={mark}>
+            <i className="mark" data-tone={mark} /> {name}
+          </li>
+        ))}
+      </ul>
+    </div>
+  );
+}
+
+function Marks({ day }: { day: CountDaysResponse_Day | undefined }): ReactNode {
+  if (day === undefined) return <span className="marks" />;
+  const counted = (amount: number, word: string): string | false => amount > 0 && `${number(amount)}${day.partial ? " or more" : ""} ${word}`;
+  const marks: [Tone | "coming" | "change", string | false][] = [
+    ["bad", counted(day.failed, "failed")],
+    ["warning", counted(day.refused, "refused")],
+    ["good", counted(day.succeeded, "succeeded")],
+    ["busy", counted(day.unfinished, "unfinished")],
+    ["quiet", counted(day.cancelled, "cancelled") || (day.skipped && "skipped")],
+    ["coming", counted(day.coming, "to come")],
+    ["change", day.changes.map((action) => changeWords[action][0].toLowerCase()).join(", ")],
+  ];
+  const present = marks.filter(([, text]) => text);
+  return (
+    <span className="marks" title={present.map(([, text]) => text).join(", ")}>
+      {present.map(([mark]) => (
+        <i key={mark} className="mark" data-tone={mark} />
+      ))}
+    </span>
+  );
+}

@@ -1,0 +1,76 @@
+// What the console calls things.
+
+import { Code, ConnectError } from "@connectrpc/connect";
+import { errorDetail, MissedRuns, Overlap, PauseReason, RunStatus, RunTrigger } from "tenure/client";
+
+export type Tone = "good" | "bad" | "warning" | "busy" | "quiet";
+
+export const statusWords: Record<RunStatus, [word: string, tone: Tone]> = {
+  [RunStatus.UNSPECIFIED]: ["Unknown", "quiet"],
+  [RunStatus.QUEUED]: ["Queued", "busy"],
+  [RunStatus.RUNNING]: ["Running", "busy"],
+  [RunStatus.SUCCEEDED]: ["Succeeded", "good"],
+  [RunStatus.REFUSED]: ["Refused", "warning"],
+  [RunStatus.FAILED]: ["Failed", "bad"],
+  [RunStatus.SKIPPED]: ["Skipped", "quiet"],
+  [RunStatus.CANCELLED]: ["Cancelled", "quiet"],
+};
+
+export const triggerWords: Record<RunTrigger, string> = {
+  [RunTrigger.UNSPECIFIED]: "",
+  [RunTrigger.SCHEDULE]: "Automatic",
+  [RunTrigger.MANUAL]: "Run by hand",
+  [RunTrigger.BACKFILL]: "Backfill",
+  [RunTrigger.RETRY]: "Retried by hand",
+};
+
+export const pauseWords: Record<PauseReason, string> = {
+  [PauseReason.UNSPECIFIED]: "Paused",
+  [PauseReason.USER]: "Paused by hand",
+  [PauseReason.FAILURES]: "Paused by failures",
+  [PauseReason.ACCESS_LOST]: "Access lost",
+  [PauseReason.IMPORTED]: "Paused as imported",
+  [PauseReason.SOURCE_DELETED]: "Source deleted",
+  [PauseReason.INVALID]: "Rule unreadable",
+};
+
+export const missedRunsWords: Partial<Record<MissedRuns, string>> = {
+  [MissedRuns.ALL]: "Run each, in order",
+  [MissedRuns.LATEST]: "Run only the latest",
+  [MissedRuns.SKIP]: "Skip them",
+};
+
+export const overlapWords: Partial<Record<Overlap, string>> = {
+  [Overlap.WAIT]: "One run at a time",
+  [Overlap.ALLOW]: "Runs may overlap",
+};
+
+const numbers = new Intl.NumberFormat("en-GB");
+
+export function number(value: number): string {
+  return numbers.format(value);
+}
+
+export function count(value: number, noun: string): string {
+  return `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
+}
+
+/** In its one largest unit, as "340 ms" or "2.5 h". */
+export function duration(seconds: number): string {
+  if (seconds < 0.9995) return seconds === 0 ? "0 s" : `${Math.round(seconds * 1000)} ms`;
+  const [size, unit] = seconds < 60 ? [1, "s"] : seconds < 3600 ? [60, "min"] : seconds < 172_800 ? [3600, "h"] : [86_400, "d"];
+  const amount = seconds / size;
+  return `${number(Number(amount.toFixed(amount < 10 ? 1 : 0)))} ${unit}`;
+}
+
+/** True if no answer came from the scheduler, so that what was asked may or may not have been done. */
+export function isUnanswered(error: unknown): boolean {
+  const { code } = ConnectError.from(error);
+  return errorDetail(error) === undefined && [Code.Unknown, Code.Unavailable, Code.DeadlineExceeded].includes(code);
+}
+
+/** An error as a sentence. */
+export function explain(error: unknown): string {
+  if (isUnanswered(error)) return "The scheduler did not answer.";
+  return ConnectError.from(error).rawMessage.replace(/\.?$/, ".");
+}

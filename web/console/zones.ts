@@ -1,2 +1,0 @@
-/** The zone that the viewer's browser is set to. */
-export const viewerZone: string = Intl.DateTimeFormat().resolvedOptions().timeZone;
