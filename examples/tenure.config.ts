@@ -1,3 +1,4 @@
+import { setTimeout } from "node:timers/promises";
 import { type Config, defineConfig, schedules, sql } from "tenure";
 import { accounting, createStream, recordTransaction } from "tenure/accounting";
 import { createQuerySchedule, createReport, type QueriesOptions, queries } from "tenure/queries";
@@ -14,6 +15,8 @@ const reporting: QueriesOptions = {
   canRun: (person) => person.subject === "demo-user",
 };
 
+const pretended = { missedRuns: "latest", handler: () => setTimeout(300) } as const;
+
 const config: Config = defineConfig({
   auth: { accessScope: "accounting.application.access" },
   kinds: {
@@ -22,6 +25,12 @@ const config: Config = defineConfig({
       missedRuns: "latest",
       handler: (run) => run.log.info(`Hello, ${run.workspaceId}; it is ${run.localTime}`),
     },
+    // The work of the workspaces that seed.ts makes up.
+    invoicing: pretended,
+    "ledger-sync": pretended,
+    digest: pretended,
+    payouts: pretended,
+    metering: pretended,
   },
   modules: [
     accounting({ minIntervalSeconds: 30 }),
@@ -46,14 +55,14 @@ const config: Config = defineConfig({
         );
 
         const scope = { tx, workspaceId, schedules: schedules(config) };
-        await scope.schedules.create(tx, { workspaceId, id: "hello", kind: "greeting", recurrence: every(10, 3) });
+        await scope.schedules.create(tx, { workspaceId, id: "hello", kind: "greeting", recurrence: every(30, 3) });
 
         const query = { source: "orders", columns: ["number", "customer", "total"] };
         const { id: reportId } = await createReport(reporting, scope, { name: "All orders", query });
-        await createQuerySchedule(reporting, scope, { reportId, owner: "demo-user", recurrence: every(60, 6) });
+        await createQuerySchedule(reporting, scope, { reportId, owner: "demo-user", recurrence: every(300, 6) });
 
         const template = { name: "Counter sales", tenderMethod: "card" };
-        const till = await createStream(scope, { name: "Till", active: true, template, recurrence: every(30, 9) });
+        const till = await createStream(scope, { name: "Till", active: true, template, recurrence: every(120, 9) });
         await recordTransaction(scope, { streamId: till.stream.id, amount: "120.50", memo: "Order 1" });
       },
     },

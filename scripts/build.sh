@@ -11,7 +11,7 @@ for folder in services/*/migrations modules/*/migrations; do
   if [ -d "$folder" ]; then cp -R "$folder" "dist/$folder"; fi
 done
 for config in web/*/vite.config.ts; do
-  if [ -f "$config" ]; then vite build "${config%/*}" --logLevel warn; fi
+  if [ -f "$config" ]; then NODE_ENV=production vite build "${config%/*}" --logLevel warn; fi
 done
 tsc --project web/editor/tsconfig.build.json --noCheck
 chmod +x dist/cli/main.js

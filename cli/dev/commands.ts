@@ -4,14 +4,15 @@ import { withExamples } from "../options.ts";
 import { serveUntilSignal } from "../until-signal.ts";
 import { moveClock, setWorkspace } from "./controls.ts";
 import { envFileIn, shellQuote, type Variables } from "./env-file.ts";
-import { startDevStack } from "./stack.ts";
+import { consoleLink, type DevData, startDevStack } from "./stack.ts";
 
 export function addDevCommands(program: Command): void {
   const dev = program
     .command("dev")
     .description("run everything on private PostgreSQL and NATS servers, with the workspace demo")
     .option("--dir <dir>", "where the data is kept", ".tenure")
-    .option("--sql <file...>", "your own schema and data, run by psql when the database is new");
+    .option("--sql <file...>", "your own schema and data, run by psql when the database is new")
+    .option("--seed <file>", "a module whose default export is called with a transaction, at every start");
   withExamples(
     dev,
     "tenure dev",
@@ -46,10 +47,10 @@ export function addDevCommands(program: Command): void {
   ).action(moveClock);
 }
 
-function serve({ dir, sql = [] }: { dir: string; sql?: string[] }): Promise<void> {
+function serve({ dir, sql = [], seed }: { dir: string } & Partial<DevData>): Promise<void> {
   const directory = resolve(dir);
   return serveUntilSignal(async (signal) => {
-    const stack = await startDevStack(directory, sql);
+    const stack = await startDevStack(directory, { sql, seed });
     if (sql.length > 0 && !stack.loadedSql)
       console.log(`The database is not new, so --sql was not run. To start afresh, delete ${dir}.`);
     printWelcome(directory, stack.variables);
@@ -76,6 +77,10 @@ Tenure is ready. Its data is in ${directory}; Ctrl-C stops it.
 
   Scheduler  ${scheduler}
   Lifecycle  ${lifecycle}
+
+Open the console. This link is signed in:
+
+  ${consoleLink(variables)}
 
 In another terminal, call it:
 

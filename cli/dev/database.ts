@@ -1,10 +1,11 @@
 import { execFile } from "node:child_process";
 import { join } from "node:path";
+import { pathToFileURL } from "node:url";
 import { promisify } from "node:util";
 import { sql } from "slonik";
-import type { Database, Queries } from "../../libs/shared/database/database.ts";
+import type { Database, Queries, Transaction } from "../../libs/shared/database/database.ts";
 import { typed } from "../../libs/shared/database/statements.ts";
-import { TenureError } from "../../libs/shared/errors.ts";
+import { messageOf, TenureError } from "../../libs/shared/errors.ts";
 import { recordColumns, type Workspace } from "../../libs/shared/workspaces/records.ts";
 import { findPostgres, serverEnvironment } from "./servers/programs.ts";
 
@@ -30,6 +31,17 @@ export async function loadSqlOnce(db: Database, files: readonly string[]): Promi
     throw new TenureError("invalid_argument", "invalid_sql", fault.replace(/^psql: ?/, ""), { cause });
   });
   return true;
+}
+
+/** Calls a module's default export in one transaction. */
+export async function runSeed(db: Database, file: string): Promise<void> {
+  try {
+    const { default: seed } = (await import(pathToFileURL(file).href)) as { default?: (tx: Transaction) => unknown };
+    if (typeof seed !== "function") throw new Error("its default export must be a function, which takes a transaction");
+    await db.transaction(async (tx) => seed(tx));
+  } catch (cause) {
+    throw new TenureError("invalid_argument", "invalid_seed", `--seed ${file}: ${messageOf(cause)}`, { cause });
+  }
 }
 
 /** Creates the workspace record, with `demo` in it, unless the user's own SQL has made one. */

@@ -12,7 +12,7 @@ import { createLifecycleClient, provisionWorkspace, startLifecycle } from "../..
 import { configPath, loadConfig } from "../../sdk/load-config.ts";
 import { resolveConfig } from "../../sdk/resolve-config.ts";
 import { createConsoleLogger } from "./console-log.ts";
-import { demoWorkspace, ensureWorkspaceRecord, loadSqlOnce } from "./database.ts";
+import { demoWorkspace, ensureWorkspaceRecord, loadSqlOnce, runSeed } from "./database.ts";
 import { envFileIn, type Variables, writeEnvFile } from "./env-file.ts";
 import { choosePorts, rememberPorts } from "./ports.ts";
 import { keptPassword } from "./servers/data-directory.ts";
@@ -31,8 +31,15 @@ export interface DevStack extends Running {
   serverEnded: Promise<string>;
 }
 
+export interface DevData {
+  /** Files for psql, which are run when the database is new. */
+  sql: readonly string[];
+  /** A module whose default export is called with a transaction, at every start. */
+  seed?: string;
+}
+
 /** Private servers under `directory`, with both services and a worker on them in this process. */
-export async function startDevStack(directory: string, sqlFiles: readonly string[]): Promise<DevStack> {
+export async function startDevStack(directory: string, data: DevData): Promise<DevStack> {
   await using stack = new AsyncDisposableStack();
   if ((await mkdir(directory, { recursive: true, mode: 0o700 })) !== undefined)
     await writeFile(join(directory, ".gitignore"), "*\n");
@@ -66,7 +73,7 @@ export async function startDevStack(directory: string, sqlFiles: readonly string
     TENURE_WORKER_DRAIN_SECONDS: "3",
   };
   const db = stack.adopt(await openDatabase({ url: postgres.url, size: 1 }), (opened) => opened.close());
-  const loadedSql = await loadSqlOnce(db, sqlFiles);
+  const loadedSql = await loadSqlOnce(db, data.sql);
   await ensureWorkspaceRecord(db, resolveConfig(config).workspaces.name);
   await migrate(config, { env });
 
@@ -78,6 +85,7 @@ export async function startDevStack(directory: string, sqlFiles: readonly string
     await startScheduler(config, { log, env: { ...env, TENURE_PORT: String(ports.scheduler) } }),
   );
   const hasDemo = await provisionDemo(config, db, lifecycle.url, await machineToken(settings, "tenure-dev-setup"));
+  if (data.seed !== undefined) await runSeed(db, data.seed);
   stack.use(await startWorker(config, { log, env }));
 
   const user = {
@@ -103,6 +111,11 @@ export async function startDevStack(directory: string, sqlFiles: readonly string
   const stop = (): Promise<void> => running.disposeAsync();
   const serverEnded = Promise.race([postgres.exited.then(() => "postgres"), nats.exited.then(() => "nats")]);
   return { variables, loadedSql, serverEnded, stop, [Symbol.asyncDispose]: stop };
+}
+
+/** The token is in the fragment, which a browser sends to no server. */
+export function consoleLink({ TENURE_SCHEDULER_URL: url, TENURE_TOKEN: token }: Variables): string {
+  return `${url}/console/#token=${token}`;
 }
 
 function machineToken(settings: Variables, subject: string): Promise<string> {

@@ -4,11 +4,14 @@ import { navigate, useSearch } from "wouter/use-browser-location";
 
 export const base = "/console/";
 
-export type View = "" | "runs" | "run" | "schedules" | "schedule" | "workspaces" | "workspace" | "dead-letters" | "actions";
+export type View =
+  "" | "runs" | "run" | "schedules" | "schedule" | "workspaces" | "workspace" | "dead-letters" | "actions";
 export type Parameters = Record<string, string | undefined>;
 
 function queryOf(parameters: Parameters): string {
-  const query = new URLSearchParams(Object.entries(parameters).filter((entry): entry is [string, string] => entry[1] !== undefined));
+  const query = new URLSearchParams(
+    Object.entries(parameters).filter((entry): entry is [string, string] => entry[1] !== undefined),
+  );
   return query.size > 0 ? `?${query.toString()}` : "";
 }
 

@@ -15,7 +15,10 @@ export interface Answers {
 }
 
 /** One batch. Call it again with the token that it gives, until that is empty. */
-type Step = (answers: Answers, pageToken: string) => Promise<Pick<ActionBatch, "changed" | "left" | "nextPageToken"> | undefined>;
+type Step = (
+  answers: Answers,
+  pageToken: string,
+) => Promise<Pick<ActionBatch, "changed" | "left" | "nextPageToken"> | undefined>;
 
 export interface Job {
   parts: { kind?: string; matched: number; step: Step }[];
@@ -23,8 +26,9 @@ export interface Job {
   isCut?: boolean;
 }
 
-type Call<Filter> = (request: { filter: Filter; countOnly?: boolean; pageToken?: string } & Partial<Answers>) => Promise<{ batch?: ActionBatch }>;
-
+type Call<Filter> = (
+  request: { filter: Filter; countOnly?: boolean; pageToken?: string } & Partial<Answers>,
+) => Promise<{ batch?: ActionBatch }>;
 
 async function counted<Filter extends { kind?: string }>(call: Call<Filter>, filters: readonly Filter[]): Promise<Job> {
   const { time: until } = await operator.getOperator({});
@@ -47,7 +51,9 @@ export function byKind<Filter extends RunFilter | ScheduleFilter>(filter: Filter
 }
 
 function chunks<Item>(items: readonly Item[], size: number): Item[][] {
-  return Array.from({ length: Math.ceil(items.length / size) }, (_, index) => items.slice(index * size, (index + 1) * size));
+  return Array.from({ length: Math.ceil(items.length / size) }, (_, index) =>
+    items.slice(index * size, (index + 1) * size),
+  );
 }
 
 export function byRunIds(runs: readonly { id: string; kind: string }[], statuses: RunStatus[]): RunFilter[] {
@@ -79,7 +85,10 @@ export async function countCancel(filters: RunFilter[]): Promise<Job> {
 }
 
 /** Those with these sequences, or else all that there are now. */
-export async function countDeadLetters(call: typeof operator.dropDeadLetters | typeof operator.redriveDeadLetters, sequences: bigint[]): Promise<Job> {
+export async function countDeadLetters(
+  call: typeof operator.dropDeadLetters | typeof operator.redriveDeadLetters,
+  sequences: bigint[],
+): Promise<Job> {
   const part = (matched: number, choice: { sequences?: bigint[]; throughSequence?: bigint }): Job["parts"][number] => ({
     matched,
     async step({ note }) {
@@ -87,7 +96,8 @@ export async function countDeadLetters(call: typeof operator.dropDeadLetters | t
       return { changed, left: [], nextPageToken: more ? "more" : "" };
     },
   });
-  if (sequences.length > 0) return { parts: chunks(sequences, 200).map((some) => part(some.length, { sequences: some })) };
+  if (sequences.length > 0)
+    return { parts: chunks(sequences, 200).map((some) => part(some.length, { sequences: some })) };
   const { total, lastSequence } = await operator.listDeadLetters({ pageSize: 1 });
   return { parts: total > 0 ? [part(total, { throughSequence: lastSequence })] : [] };
 }

@@ -30,17 +30,22 @@ export function signOut(cause?: string): void {
 /** Takes a token as it is copied: with quotes, line breaks, or what stood before it in a header or a link. */
 export async function signInWithToken(pasted: string): Promise<void> {
   const token = /eyJ[\w-]+\.[\w-]+\.[\w-]+/.exec(pasted.replace(/\s/g, ""))?.[0];
-  if (token === undefined) throw new ConnectError("That is not a token. One begins with eyJ, and has two dots in it", Code.InvalidArgument);
+  if (token === undefined)
+    throw new ConnectError("That is not a token. One begins with eyJ, and has two dots in it", Code.InvalidArgument);
   await createOperatorClient({ url: location.origin, token }).getOperator({});
   session.set({ token });
 }
 
 function base64url(bytes: Uint8Array): string {
-  return btoa(String.fromCharCode(...bytes)).replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "");
+  return btoa(String.fromCharCode(...bytes))
+    .replaceAll("+", "-")
+    .replaceAll("/", "_")
+    .replaceAll("=", "");
 }
 
 export async function leaveForProvider(authorizationUrl: string): Promise<void> {
-  if (!isSecureContext) throw new ConnectError("Open the console over https to sign in this way", Code.FailedPrecondition);
+  if (!isSecureContext)
+    throw new ConnectError("Open the console over https to sign in this way", Code.FailedPrecondition);
   const random = (): string => base64url(crypto.getRandomValues(new Uint8Array(32)));
   const attempt: Attempt = { state: random(), nonce: random(), codeVerifier: random(), returnTo: location.href };
   sessionStorage.setItem(attemptKey, JSON.stringify(attempt));
@@ -73,8 +78,11 @@ async function redeem(answer: URLSearchParams): Promise<void> {
   const refused = (cause: string): ConnectError => new ConnectError(cause, Code.Unauthenticated);
   if (attempt?.state !== answer.get("state")) throw refused("That sign-in was not started in this tab. Start it again");
   const code = answer.get("code");
-  if (code === null) throw refused(`The identity provider refused: ${answer.get("error_description") ?? answer.get("error")}`);
-  const { token, refreshToken } = await provider.signIn({ grant: { case: "code", value: { ...attempt, code, redirectUri } } });
+  if (code === null)
+    throw refused(`The identity provider refused: ${answer.get("error_description") ?? answer.get("error")}`);
+  const { token, refreshToken } = await provider.signIn({
+    grant: { case: "code", value: { ...attempt, code, redirectUri } },
+  });
   session.set({ token, refreshToken });
 }
 
@@ -86,7 +94,8 @@ export async function renew(refused: string): Promise<boolean> {
     if (token !== refused || !value) return token !== undefined;
     try {
       const renewed = await provider.signIn({ grant: { case: "refreshToken", value } });
-      if (session.get()?.token === refused) session.set({ token: renewed.token, refreshToken: renewed.refreshToken || value });
+      if (session.get()?.token === refused)
+        session.set({ token: renewed.token, refreshToken: renewed.refreshToken || value });
       return true;
     } catch (error) {
       if ([Code.Unauthenticated, Code.PermissionDenied].includes(ConnectError.from(error).code)) return false;

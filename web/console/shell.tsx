@@ -4,7 +4,7 @@ import { Code, ConnectError } from "@connectrpc/connect";
 import { useQuery as useRpc } from "@connectrpc/connect-query";
 import { useQuery } from "@tanstack/react-query";
 import { Activity, Building2, CalendarClock, CircleUser, Globe, History, LayoutGrid, MailX } from "lucide-react";
-import { type ReactNode, useEffect, useMemo, useRef } from "react";
+import { Component, type ReactNode, useEffect, useMemo, useRef } from "react";
 import { Button, Header, Link, MenuItem, MenuSection, Separator } from "react-aria-components";
 import { SchedulerService } from "tenure/client";
 import { Route, Switch, useLocation } from "wouter";
@@ -63,7 +63,10 @@ export function Shell(): ReactNode {
   });
   const { data, error } = pulse;
   const isAway = error !== null;
-  const viewer = useMemo(() => ({ subject: data?.subject ?? "", mayAct: data?.readOnly === false, now: msOf(data?.time) }), [data]);
+  const viewer = useMemo(
+    () => ({ subject: data?.subject ?? "", mayAct: data?.readOnly === false, now: msOf(data?.time) }),
+    [data],
+  );
 
   useEffect(() => {
     if (error && ConnectError.from(error).code === Code.PermissionDenied) signOut(explain(error));
@@ -91,7 +94,11 @@ export function Shell(): ReactNode {
           </Link>
           <nav aria-label="Console">
             {sections.map(([view, name, Icon]) => (
-              <Link key={view} href={linkTo(view)} aria-current={[path, `${path}s`].includes(base + view) ? "page" : undefined}>
+              <Link
+                key={view}
+                href={linkTo(view)}
+                aria-current={[path, `${path}s`].includes(base + view) ? "page" : undefined}
+              >
                 <Icon /> <span>{name}</span>
               </Link>
             ))}
@@ -106,16 +113,18 @@ export function Shell(): ReactNode {
           ) : (
             <>
               <Outage error={error} />
-              <Switch>
-                {Object.entries(views).map(([view, component]) => (
-                  <Route key={view} path={base + view} component={component} />
-                ))}
-                <Page title="Not found">
-                  <Empty title="There is no such page">
-                    <Link href={base}>Go to the overview</Link>
-                  </Empty>
-                </Page>
-              </Switch>
+              <Boundary key={path}>
+                <Switch>
+                  {Object.entries(views).map(([view, component]) => (
+                    <Route key={view} path={base + view} component={component} />
+                  ))}
+                  <Page title="Not found">
+                    <Empty title="There is no such page">
+                      <Link href={base}>Go to the overview</Link>
+                    </Empty>
+                  </Page>
+                </Switch>
+              </Boundary>
             </>
           )}
         </main>
@@ -123,6 +132,27 @@ export function Shell(): ReactNode {
       <Overlays />
     </ViewerContext>
   );
+}
+
+/** Keeps the navigation on the screen if a view cannot be drawn. */
+class Boundary extends Component<{ children: ReactNode }, { error?: Error }> {
+  override state: { error?: Error } = {};
+
+  static getDerivedStateFromError(error: Error): { error: Error } {
+    return { error };
+  }
+
+  override render(): ReactNode {
+    const { error } = this.state;
+    if (error === undefined) return this.props.children;
+    return (
+      <Page title="This page could not be shown">
+        <Notice tone="bad" role="alert">
+          {error.message}
+        </Notice>
+      </Page>
+    );
+  }
 }
 
 function Outage({ error }: { error: Error | null }): ReactNode {
@@ -184,9 +214,14 @@ function Preferences(): ReactNode {
           ))}
         </MenuSection>
         <Separator />
-        <MenuItem className="option" onAction={() => signOut()}>
-          Sign out
-        </MenuItem>
+        <MenuSection>
+          <Header>
+            Signed in as <bdi>{subject}</bdi>
+          </Header>
+          <MenuItem className="option" onAction={() => signOut()}>
+            Sign out
+          </MenuItem>
+        </MenuSection>
       </Dropdown>
     </div>
   );

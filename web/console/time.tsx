@@ -24,7 +24,12 @@ function formatOf(options: Intl.DateTimeFormatOptions): Intl.DateTimeFormat {
   return format;
 }
 
-export function formatTime(time: number, timeZone: string, style: keyof typeof styles, more?: Intl.DateTimeFormatOptions): string {
+export function formatTime(
+  time: number,
+  timeZone: string,
+  style: keyof typeof styles,
+  more?: Intl.DateTimeFormatOptions,
+): string {
   return formatOf({ ...styles[style], ...more, timeZone }).format(time);
 }
 

@@ -13,5 +13,7 @@ export default defineConfig({
     assetsInlineLimit: 0,
     license: { fileName: "licenses.md" },
     reportCompressedSize: false,
+    // The libraries say "use client" for the sake of servers that render React.
+    rolldownOptions: { checks: { moduleLevelDirective: false } },
   },
 });

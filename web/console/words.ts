@@ -5,8 +5,7 @@ import { errorDetail, MissedRuns, Overlap, PauseReason, RunStatus, RunTrigger } 
 
 export type Tone = "good" | "bad" | "warning" | "busy" | "quiet";
 
-export const statusWords: Record<RunStatus, [word: string, tone: Tone]> = {
-  [RunStatus.UNSPECIFIED]: ["Unknown", "quiet"],
+const statusWords: Partial<Record<RunStatus, [word: string, tone: Tone]>> = {
   [RunStatus.QUEUED]: ["Queued", "busy"],
   [RunStatus.RUNNING]: ["Running", "busy"],
   [RunStatus.SUCCEEDED]: ["Succeeded", "good"],
@@ -16,16 +15,22 @@ export const statusWords: Record<RunStatus, [word: string, tone: Tone]> = {
   [RunStatus.CANCELLED]: ["Cancelled", "quiet"],
 };
 
-export const triggerWords: Record<RunTrigger, string> = {
-  [RunTrigger.UNSPECIFIED]: "",
+export function statusInWords(status: RunStatus): [word: string, tone: Tone] {
+  return statusWords[status] ?? ["Unknown", "quiet"];
+}
+
+const triggerWords: Partial<Record<RunTrigger, string>> = {
   [RunTrigger.SCHEDULE]: "Automatic",
   [RunTrigger.MANUAL]: "Run by hand",
   [RunTrigger.BACKFILL]: "Backfill",
   [RunTrigger.RETRY]: "Retried by hand",
 };
 
-export const pauseWords: Record<PauseReason, string> = {
-  [PauseReason.UNSPECIFIED]: "Paused",
+export function triggerInWords(trigger: RunTrigger): string {
+  return triggerWords[trigger] ?? "";
+}
+
+const pauseWords: Partial<Record<PauseReason, string>> = {
   [PauseReason.USER]: "Paused by hand",
   [PauseReason.FAILURES]: "Paused by failures",
   [PauseReason.ACCESS_LOST]: "Access lost",
@@ -33,6 +38,10 @@ export const pauseWords: Record<PauseReason, string> = {
   [PauseReason.SOURCE_DELETED]: "Source deleted",
   [PauseReason.INVALID]: "Rule unreadable",
 };
+
+export function pauseInWords(reason: PauseReason): string {
+  return pauseWords[reason] ?? "Paused";
+}
 
 export const missedRunsWords: Partial<Record<MissedRuns, string>> = {
   [MissedRuns.ALL]: "Run each, in order",
@@ -58,7 +67,8 @@ export function count(value: number, noun: string): string {
 /** In its one largest unit, as "340 ms" or "2.5 h". */
 export function duration(seconds: number): string {
   if (seconds < 0.9995) return seconds === 0 ? "0 s" : `${Math.round(seconds * 1000)} ms`;
-  const [size, unit] = seconds < 60 ? [1, "s"] : seconds < 3600 ? [60, "min"] : seconds < 172_800 ? [3600, "h"] : [86_400, "d"];
+  const [size, unit] =
+    seconds < 60 ? [1, "s"] : seconds < 3600 ? [60, "min"] : seconds < 172_800 ? [3600, "h"] : [86_400, "d"];
   const amount = seconds / size;
   return `${number(Number(amount.toFixed(amount < 10 ? 1 : 0)))} ${unit}`;
 }

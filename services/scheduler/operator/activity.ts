@@ -271,9 +271,9 @@ interface Due {
   runs: number;
 }
 
-const mostInHalfHour = 30;
+const mostInHalfHour = 60;
 
-/** When a schedule comes due in the next day. If that is more than once a minute, the rest of a half hour goes by its pace. */
+/** When a schedule comes due in the next day. If that is more than twice a minute, the rest of a half hour goes by its pace. */
 function* duesOf(schedule: Position, now: number): Generator<Due> {
   const occurrences = readableOccurrences(schedule);
   if (occurrences === undefined || schedule.nextTime === null) return;

@@ -80,16 +80,30 @@ interface ValueProps<Value> {
   onChange(value: Value): void;
 }
 
-export function MomentField({ label, ...props }: ValueProps<ZonedDateTime | null> & { zoned: ZonedDateTime }): ReactNode {
+export function MomentField({
+  label,
+  ...props
+}: ValueProps<ZonedDateTime | null> & { zoned: ZonedDateTime }): ReactNode {
   return (
-    <DateField className="field" granularity="minute" placeholderValue={props.zoned} value={props.value} onChange={props.onChange}>
+    <DateField
+      className="field"
+      granularity="minute"
+      placeholderValue={props.zoned}
+      value={props.value}
+      onChange={props.onChange}
+    >
       <Label>{label}</Label>
       <DateInput className="input">{(segment) => <DateSegment className="segment" segment={segment} />}</DateInput>
     </DateField>
   );
 }
 
-export function Choice<Value extends number>({ label, value, onChange, words }: ValueProps<Value> & { words: Partial<Record<Value, string>> }): ReactNode {
+export function Choice<Value extends number>({
+  label,
+  value,
+  onChange,
+  words,
+}: ValueProps<Value> & { words: Partial<Record<Value, string>> }): ReactNode {
   return (
     <Select className="field" value={value} onChange={(key) => onChange(key as Value)}>
       <Label>{label}</Label>
@@ -110,7 +124,19 @@ export function Choice<Value extends number>({ label, value, onChange, words }: 
 }
 
 /** Links that differ in one parameter. `resets` are those that mean nothing under another tab. */
-export function Tabs({ view, name, tabs, current, resets }: { view: View; name: string; tabs: Record<string, { title: string }>; current: string; resets: string[] }): ReactNode {
+export function Tabs({
+  view,
+  name,
+  tabs,
+  current,
+  resets,
+}: {
+  view: View;
+  name: string;
+  tabs: Record<string, { title: string }>;
+  current: string;
+  resets: string[];
+}): ReactNode {
   const kept: Parameters = { ...useParameters(), ...Object.fromEntries(resets.map((each) => [each, undefined])) };
   return (
     <nav className="tabs" aria-label={name}>
@@ -192,7 +218,10 @@ export function Filter({ label, name, options, shown }: FilterProps): ReactNode 
 
 /** The names of the kinds that are declared or have work. */
 export function useKinds(): string[] {
-  return useQuery(rpc.listKinds, {}, { refetchInterval: 60_000, staleTime: 60_000 }).data?.kinds.map(({ kind }) => kind) ?? [];
+  return (
+    useQuery(rpc.listKinds, {}, { refetchInterval: 60_000, staleTime: 60_000 }).data?.kinds.map(({ kind }) => kind) ??
+    []
+  );
 }
 
 export function KindFilter(): ReactNode {
@@ -222,7 +251,12 @@ function WorkspaceMenu({ chosen }: { chosen: string }): ReactNode {
         <Search />
         <Input className="input" placeholder="The start of its id" maxLength={128} />
       </SearchField>
-      <Menu className="options" selectionMode="single" selectedKeys={[chosen]} renderEmptyState={() => <p className="option faint">No id begins so.</p>}>
+      <Menu
+        className="options"
+        selectionMode="single"
+        selectedKeys={[chosen]}
+        renderEmptyState={() => <p className="option faint">No id begins so.</p>}
+      >
         {[...(typed ? [] : [""]), ...ids].map((id) => (
           <Option key={id} id={id} onAction={() => setParameters({ workspace: id || undefined })}>
             {id || "Any"}
@@ -234,7 +268,15 @@ function WorkspaceMenu({ chosen }: { chosen: string }): ReactNode {
 }
 
 /** A filter that a link has set. It can only be taken off. */
-export function Chip({ label, value, clears }: { label: string; value: string | undefined; clears: string[] }): ReactNode {
+export function Chip({
+  label,
+  value,
+  clears,
+}: {
+  label: string;
+  value: string | undefined;
+  clears: string[];
+}): ReactNode {
   const clear = (): void => setParameters(Object.fromEntries(clears.map((name) => [name, undefined])));
   return (
     value !== undefined && (

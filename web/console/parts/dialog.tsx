@@ -51,7 +51,7 @@ export function Overlays(): ReactNode {
 
 interface ActionProps {
   icon?: LucideIcon;
-  look?: "primary" | "plain" | "small";
+  look?: "primary" | "plain" | "small" | "quiet";
   label?: string;
   dialog: ReactNode;
   children: ReactNode;
@@ -70,6 +70,7 @@ export function Action({ icon: Icon, look = "small", label, dialog, children }: 
 
 interface FrameProps {
   title: string;
+  about?: ReactNode;
   isWide?: boolean;
   isBusy: boolean;
   onSubmit(): void;
@@ -77,7 +78,7 @@ interface FrameProps {
   children: ReactNode;
 }
 
-export function Frame({ title, isWide, isBusy, onSubmit, buttons, children }: FrameProps): ReactNode {
+export function Frame({ title, about, isWide, isBusy, onSubmit, buttons, children }: FrameProps): ReactNode {
   return (
     <ModalOverlay className="overlay" isOpen isKeyboardDismissDisabled={isBusy} onOpenChange={closeDialog}>
       <Modal className="modal" data-wide={isWide}>
@@ -90,6 +91,7 @@ export function Frame({ title, isWide, isBusy, onSubmit, buttons, children }: Fr
             }}
           >
             <Heading slot="title">{title}</Heading>
+            {about && <p className="about">{about}</p>}
             <div className="modal-body">{children}</div>
             <div className="buttons">{buttons}</div>
           </Form>
@@ -99,9 +101,24 @@ export function Frame({ title, isWide, isBusy, onSubmit, buttons, children }: Fr
   );
 }
 
-export function Submit({ isBusy, isDisabled, isDangerous, children }: { isBusy: boolean; isDisabled?: boolean; isDangerous?: boolean; children: string }): ReactNode {
+export function Submit({
+  isBusy,
+  isDisabled,
+  isDangerous,
+  children,
+}: {
+  isBusy: boolean;
+  isDisabled?: boolean;
+  isDangerous?: boolean;
+  children: string;
+}): ReactNode {
   return (
-    <Button className={`button ${isDangerous ? "danger" : "primary"}`} type="submit" isPending={isBusy} isDisabled={isDisabled}>
+    <Button
+      className={`button ${isDangerous ? "danger" : "primary"}`}
+      type="submit"
+      isPending={isBusy}
+      isDisabled={isDisabled}
+    >
       {isBusy && <LoaderCircle className="spin" />} {children}
     </Button>
   );
@@ -147,6 +164,7 @@ function reveal(element: Element | null): void {
 
 interface ConfirmProps {
   title: string;
+  about?: ReactNode;
   verb: string;
   isWide?: boolean;
   isDangerous?: boolean;
@@ -160,7 +178,17 @@ interface ConfirmProps {
 }
 
 /** A dialog for an action of one call. */
-export function Confirm({ title, verb, isWide, asksWhy, act, advise, children, ...submit }: ConfirmProps): ReactNode {
+export function Confirm({
+  title,
+  about,
+  verb,
+  isWide,
+  asksWhy,
+  act,
+  advise,
+  children,
+  ...submit
+}: ConfirmProps): ReactNode {
   const [note, setNote] = useState("");
   const { isBusy, error, attempt } = useAttempt();
   async function confirm(): Promise<void> {
@@ -179,12 +207,10 @@ export function Confirm({ title, verb, isWide, asksWhy, act, advise, children, .
     </>
   );
   return (
-    <Frame {...{ title, isWide, isBusy, buttons }} onSubmit={() => submit.isDisabled || attempt(confirm)}>
+    <Frame {...{ title, about, isWide, isBusy, buttons }} onSubmit={() => submit.isDisabled || attempt(confirm)}>
       {children}
       {asksWhy && <NoteField value={note} onChange={setNote} />}
-      {error !== undefined && (
-        <div ref={reveal}>{advise?.(error) || <Failure error={error} />}</div>
-      )}
+      {error !== undefined && <div ref={reveal}>{advise?.(error) || <Failure error={error} />}</div>}
     </Frame>
   );
 }

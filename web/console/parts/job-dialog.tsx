@@ -13,15 +13,31 @@ import { closeDialog, Failure, Frame, NoteField, Submit, useAttempt } from "./di
 import { Notice, Pending } from "./layout.tsx";
 
 const verbs = {
-  retry: ["Retry", "Retried", "run", "Each is queued again with the same id and occurrence, and a fresh allowance of attempts."],
-  cancel: ["Cancel", "Cancelled", "run", "Each moves to the history as cancelled, and can be retried from there. One that has started is left to finish."],
+  retry: [
+    "Retry",
+    "Retried",
+    "run",
+    "Each is queued again with the same id and occurrence, and a fresh allowance of attempts.",
+  ],
+  cancel: [
+    "Cancel",
+    "Cancelled",
+    "run",
+    "Each moves to the history as cancelled, and can be retried from there. One that has started is left to finish.",
+  ],
   pause: ["Pause", "Paused", "schedule", "No more occurrences come due. Runs that are already queued go on."],
   resume: ["Resume", "Resumed", "schedule", "Each runs again from its next occurrence."],
-  redrive: ["Redrive", "Redrove", "dead letter", "Each goes back to its kind’s consumers. It starts a run only if that run is still on offer."],
+  redrive: [
+    "Redrive",
+    "Redrove",
+    "dead letter",
+    "Each goes back to its kind’s consumers. It starts a run only if that run is still on offer.",
+  ],
   drop: ["Drop", "Dropped", "dead letter", "They are deleted for good. No run is lost by it."],
 } as const;
 
-export const catchUpWords = "Catch up: also run what the pause skipped, and retry the failures that led to it, once each";
+export const catchUpWords =
+  "Catch up: also run what the pause skipped, and retry the failures that led to it, once each";
 
 /** How far a job has come. */
 interface Course {
@@ -59,8 +75,18 @@ export function JobDialog({ action, countIt, children }: JobProps): ReactNode {
     setCourse(at);
     while (at.part < parts.length && !isStopped.current) {
       try {
-        const { changed = 0, left = [], nextPageToken: pageToken = "" } = (await parts[at.part]?.step({ note: note.trim(), catchUp }, at.pageToken)) ?? {};
-        at = { ...at, part: at.part + (pageToken ? 0 : 1), pageToken, changed: at.changed + changed, left: [...at.left, ...left] };
+        const {
+          changed = 0,
+          left = [],
+          nextPageToken: pageToken = "",
+        } = (await parts[at.part]?.step({ note: note.trim(), catchUp }, at.pageToken)) ?? {};
+        at = {
+          ...at,
+          part: at.part + (pageToken ? 0 : 1),
+          pageToken,
+          changed: at.changed + changed,
+          left: [...at.left, ...left],
+        };
       } catch (thrown) {
         at = { ...at, lostAnAnswer: at.lostAnAnswer || isUnanswered(thrown) };
         throw thrown;
@@ -70,14 +96,19 @@ export function JobDialog({ action, countIt, children }: JobProps): ReactNode {
     }
   }
 
-  const buttons = (
+  // The second half of a double click must not close the result unread.
+  const buttons = isDone ? (
+    <Button className="button primary" autoFocus onClick={({ detail }) => detail < 2 && closeDialog()}>
+      Done
+    </Button>
+  ) : (
     <>
       <Button className="button" onPress={() => (isBusy ? (isStopped.current = true) : closeDialog())}>
         {isBusy ? "Stop" : "Close"}
       </Button>
       {total > 0 && (
-        <Submit isBusy={isBusy} isDisabled={isDone} isDangerous={action === "cancel" || action === "drop"}>
-          {isDone ? "Done" : course && !isBusy ? "Carry on" : `${verb} ${count(total, noun)}`}
+        <Submit isBusy={isBusy} isDangerous={action === "cancel" || action === "drop"}>
+          {course && !isBusy ? "Carry on" : `${verb} ${count(total, noun)}`}
         </Submit>
       )}
     </>
@@ -103,7 +134,12 @@ export function JobDialog({ action, countIt, children }: JobProps): ReactNode {
       )}
       {course && (
         <>
-          <ProgressBar className="progress" aria-label="Progress" value={isDone ? total : course.changed + course.left.length} maxValue={total}>
+          <ProgressBar
+            className="progress"
+            aria-label="Progress"
+            value={isDone ? total : course.changed + course.left.length}
+            maxValue={total}
+          >
             {({ percentage }) => <span style={{ width: `${percentage}%` }} />}
           </ProgressBar>
           <p role="status">
@@ -111,8 +147,13 @@ export function JobDialog({ action, countIt, children }: JobProps): ReactNode {
               {past} {course.lostAnAnswer && "at least "}
               {number(course.changed)} of {count(total, noun)}.
             </strong>
-            {isDone && course.lostAnAnswer && " An answer was lost on the way, so some are not in that figure. None was done twice."}
-            {isDone && !course.lostAnAnswer && course.changed + course.left.length < total && " The others changed after they were counted, and were left alone."}
+            {isDone &&
+              course.lostAnAnswer &&
+              " An answer was lost on the way, so some are not in that figure. None was done twice."}
+            {isDone &&
+              !course.lostAnAnswer &&
+              course.changed + course.left.length < total &&
+              " The others changed after they were counted, and were left alone."}
             {!isDone && !isBusy && " The rest is untouched until you carry on."}
           </p>
           <Left left={course.left} />

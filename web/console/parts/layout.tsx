@@ -5,7 +5,7 @@ import { CircleAlert, CircleCheck, Info, type LucideIcon, SearchX, TriangleAlert
 import { Fragment, type ReactNode, useId } from "react";
 import { Breadcrumb, Breadcrumbs, Button, Link } from "react-aria-components";
 import { type Run, RunStatus, type Schedule, ScheduleState, type WorkspaceRecord } from "tenure/client";
-import { explain, pauseWords, statusWords, type Tone } from "../words.ts";
+import { explain, pauseInWords, statusInWords, type Tone } from "../words.ts";
 
 interface PageProps {
   title: string;
@@ -111,12 +111,12 @@ export function Badge({ tone, children }: { tone: Tone; children: ReactNode }): 
 
 export function RunBadge({ run }: { run: Pick<Run, "status" | "attempts"> }): ReactNode {
   const isRetrying = run.status === RunStatus.QUEUED && run.attempts > 0;
-  const [word, tone] = statusWords[run.status];
+  const [word, tone] = statusInWords(run.status);
   return <Badge tone={tone}>{isRetrying ? "Retrying" : word}</Badge>;
 }
 
 export function ScheduleBadge({ schedule: { state, pauseReason } }: { schedule: Schedule }): ReactNode {
-  if (state === ScheduleState.PAUSED) return <Badge tone="warning">{pauseWords[pauseReason]}</Badge>;
+  if (state === ScheduleState.PAUSED) return <Badge tone="warning">{pauseInWords(pauseReason)}</Badge>;
   return state === ScheduleState.ENABLED ? <Badge tone="good">Enabled</Badge> : <Badge tone="quiet">Ended</Badge>;
 }
 
@@ -144,7 +144,15 @@ export function Notice({ tone, role, children }: { tone: Tone; role?: "alert"; c
   );
 }
 
-export function Empty({ icon: Icon = SearchX, title, children }: { icon?: LucideIcon; title: string; children?: ReactNode }): ReactNode {
+export function Empty({
+  icon: Icon = SearchX,
+  title,
+  children,
+}: {
+  icon?: LucideIcon;
+  title: string;
+  children?: ReactNode;
+}): ReactNode {
   return (
     <div className="empty">
       <Icon />
@@ -174,7 +182,10 @@ export function Pending({ query: { error, refetch }, rows = 4 }: { query: Asking
   const isFinal = code === Code.NotFound || code === Code.InvalidArgument;
   return (
     <div role="alert">
-      <Empty icon={isFinal ? SearchX : CircleAlert} title={code === Code.NotFound ? "Not found" : "This could not be loaded"}>
+      <Empty
+        icon={isFinal ? SearchX : CircleAlert}
+        title={code === Code.NotFound ? "Not found" : "This could not be loaded"}
+      >
         <p>{explain(error)}</p>
         {!isFinal && (
           <Button className="button" onPress={() => void refetch()}>

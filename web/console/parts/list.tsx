@@ -29,9 +29,16 @@ interface GridProps<Item> {
 
 export function Grid<Item>({ label, items, columns, keyOf, linkOf, selected, onSelect }: GridProps<Item>): ReactNode {
   // "All" means the rows that are there now, and never those that a refresh brings.
-  const select = (keys: Selection): void => onSelect?.(new Set(keys === "all" ? items.map(keyOf) : (keys as Set<string>)));
+  const select = (keys: Selection): void =>
+    onSelect?.(new Set(keys === "all" ? items.map(keyOf) : (keys as Set<string>)));
   return (
-    <Table className="grid" aria-label={label} selectionMode={onSelect ? "multiple" : "none"} selectedKeys={selected} onSelectionChange={select}>
+    <Table
+      className="grid"
+      aria-label={label}
+      selectionMode={onSelect ? "multiple" : "none"}
+      selectedKeys={selected}
+      onSelectionChange={select}
+    >
       <TableHeader>
         {onSelect && (
           <Column className="select">
@@ -72,7 +79,8 @@ interface Paged {
 export const paging = {
   pageParamKey: "pageToken",
   getNextPageParam: (page: Paged) => page.nextPageToken || undefined,
-  refetchInterval: ({ state }: { state: { data?: { pages: unknown[] } } }) => refreshMs * (state.data?.pages.length ?? 1),
+  refetchInterval: ({ state }: { state: { data?: { pages: unknown[] } } }) =>
+    refreshMs * (state.data?.pages.length ?? 1),
 } as const;
 
 export type Pages<Page> = UseInfiniteQueryResult<InfiniteData<Page>, ConnectError>;
@@ -81,7 +89,15 @@ export type Pages<Page> = UseInfiniteQueryResult<InfiniteData<Page>, ConnectErro
 const pagesAtAGo = 55;
 
 /** The foot of a list. A search's pages may be short or empty, so it reads on until it has `wanted` more rows. */
-export function More({ query, found, wanted = 25 }: { query: Pages<unknown>; found: number; wanted?: number }): ReactNode {
+export function More({
+  query,
+  found,
+  wanted = 25,
+}: {
+  query: Pages<unknown>;
+  found: number;
+  wanted?: number;
+}): ReactNode {
   const { hasNextPage, isFetching, isError, fetchNextPage, data } = query;
   const pages = data?.pages.length ?? 0;
   const [goal, setGoal] = useState({ found: wanted, pages: pagesAtAGo });
@@ -92,7 +108,11 @@ export function More({ query, found, wanted = 25 }: { query: Pages<unknown>; fou
   if (!hasNextPage) return null;
   return (
     <div className="more">
-      <Button className="button" isPending={isSearching} onPress={() => setGoal({ found: found + wanted, pages: pages + pagesAtAGo })}>
+      <Button
+        className="button"
+        isPending={isSearching}
+        onPress={() => setGoal({ found: found + wanted, pages: pages + pagesAtAGo })}
+      >
         {isSearching && <LoaderCircle className="spin" />}
         {isSearching ? "Searching…" : found < goal.found ? "Search further" : "Show more"}
       </Button>
@@ -113,7 +133,16 @@ interface ListProps<Page, Item> extends Omit<GridProps<Item>, "items" | "selecte
 }
 
 /** Give it a `key` that changes with its filter, so that a selection does not outlive the search that it was made in. */
-export function List<Page, Item>({ query, itemsOf, noun, empty, order, wanted, actions, ...grid }: ListProps<Page, Item>): ReactNode {
+export function List<Page, Item>({
+  query,
+  itemsOf,
+  noun,
+  empty,
+  order,
+  wanted,
+  actions,
+  ...grid
+}: ListProps<Page, Item>): ReactNode {
   const [keys, setKeys] = useState(new Set<string>());
   // A row that moves while the pages are read may be on two of them.
   const items = [...new Map(query.data?.pages.flatMap(itemsOf).map((item) => [grid.keyOf(item), item])).values()];

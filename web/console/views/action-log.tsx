@@ -30,8 +30,13 @@ function headline({ action, subject, matched }: Action): string {
 /** The parts of an action's filter that say what it was about. */
 function scopeOf({ subject }: Action): string {
   if (!subject.startsWith("{")) return "";
-  const { kind, workspaceId, scheduleId, cause, text, catchUp } = JSON.parse(subject) as Record<string, string | undefined>;
-  return [kind, workspaceId, scheduleId, cause, text && `“${text}”`, catchUp && "with catch-up"].filter(Boolean).join(" · ");
+  const { kind, workspaceId, scheduleId, cause, text, catchUp } = JSON.parse(subject) as Record<
+    string,
+    string | undefined
+  >;
+  return [kind, workspaceId, scheduleId, cause, text && `“${text}”`, catchUp && "with catch-up"]
+    .filter(Boolean)
+    .join(" · ");
 }
 
 const columns: ColumnOf<Action>[] = [
@@ -43,7 +48,10 @@ const columns: ColumnOf<Action>[] = [
 export function ActionLog(): ReactNode {
   const query = useInfiniteQuery(rpc.listOperatorActions, { pageToken: "" }, paging);
   return (
-    <Page title="Action log" summary="What operators have done, here or with the command. What was done to just one schedule is in its timeline.">
+    <Page
+      title="Action log"
+      summary="What operators have done, here or with the command. What was done to just one schedule is in its timeline."
+    >
       <List
         label="Actions"
         noun="action"

@@ -60,12 +60,13 @@ function Figure({ name, value, isEstimate }: { name: string; value: ReactNode; i
   );
 }
 
+/** From the bottom of a bar up, so that failures share a baseline. */
 const outcomeSeries = [
+  ["failed", "Failed", "var(--bad-mark)"],
+  ["refused", "Refused", "var(--warning-mark)"],
   ["succeeded", "Succeeded", "var(--chart-good)"],
   ["unfinished", "Unfinished", "var(--chart-1)"],
   ["cancelled", "Cancelled", "var(--chart-rest)"],
-  ["refused", "Refused", "var(--warning-mark)"],
-  ["failed", "Failed", "var(--bad-mark)"],
 ] as const;
 
 const Outcomes = memo(function Outcomes({ data, zone }: { data: GetOutcomesResponse; zone: string }): ReactNode {
@@ -75,13 +76,24 @@ const Outcomes = memo(function Outcomes({ data, zone }: { data: GetOutcomesRespo
   const series = outcomeSeries
     .map(([field, name, color]) => ({ name, color, values: halfHours.map((each) => each[field]) }))
     .filter(({ values }) => sum(values) > 0);
-  if (series.length === 0) return <Empty icon={ChartColumn} title={estimated ? "The sample has no runs" : "Nothing was due"} />;
-  const late = [{ name: "Late by, 95th percentile", color: "var(--muted)", values: halfHours.map((each) => each.lateness?.p95Seconds) }];
+  if (series.length === 0)
+    return <Empty icon={ChartColumn} title={estimated ? "The sample has no runs" : "Nothing was due"} />;
+  const late = [
+    {
+      name: "Late by, 95th percentile",
+      color: "var(--muted)",
+      values: halfHours.map((each) => each.lateness?.p95Seconds),
+    },
+  ];
   return (
     <>
       <dl className="figures">
         <Figure name="Succeeded" value={number(total("succeeded"))} isEstimate={estimated} />
-        <Figure name="Failed or refused" value={number(total("failed") + total("refused"))} isEstimate={!failuresExact} />
+        <Figure
+          name="Failed or refused"
+          value={number(total("failed") + total("refused"))}
+          isEstimate={!failuresExact}
+        />
         {lateness && <Figure name="95% started within" value={duration(lateness.p95Seconds)} isEstimate={estimated} />}
       </dl>
       <Chart label="Runs by outcome" {...{ times, zone, series }} height={116} hidesTimes />
@@ -95,15 +107,28 @@ const Outcomes = memo(function Outcomes({ data, zone }: { data: GetOutcomesRespo
 
 const kindsShown = 4;
 
-const Forecast = memo(function Forecast({ data: { halfHours, estimated }, zone }: { data: GetForecastResponse; zone: string }): ReactNode {
+const Forecast = memo(function Forecast({
+  data: { halfHours, estimated },
+  zone,
+}: {
+  data: GetForecastResponse;
+  zone: string;
+}): ReactNode {
   const times = halfHours.map(({ startTime }) => msOf(startTime));
   const slots = halfHours.map(({ runs }) => new Map(Object.entries(runs)));
   const totals = slots.map((runs) => sum([...runs.values()]));
   const valuesOf = (kinds: string[]): number[] => slots.map((runs) => sum(kinds.map((kind) => runs.get(kind))));
-  const kinds = [...new Set(slots.flatMap((runs) => [...runs.keys()]))].sort((one, other) => sum(valuesOf([other])) - sum(valuesOf([one])));
-  if (kinds.length === 0) return <Empty icon={ChartColumn} title={estimated ? "The sample has nothing due" : "Nothing will be due"} />;
-  const series = kinds.slice(0, kindsShown).map((name, index) => ({ name, color: `var(--chart-${index + 1})`, values: valuesOf([name]) }));
-  if (kinds.length > kindsShown) series.push({ name: "Other kinds", color: "var(--chart-rest)", values: valuesOf(kinds.slice(kindsShown)) });
+  // By their peaks, so that the kind which makes a spike has a colour of its own.
+  const kinds = [...new Set(slots.flatMap((runs) => [...runs.keys()]))].sort(
+    (one, other) => Math.max(...valuesOf([other])) - Math.max(...valuesOf([one])),
+  );
+  if (kinds.length === 0)
+    return <Empty icon={ChartColumn} title={estimated ? "The sample has nothing due" : "Nothing will be due"} />;
+  const series = kinds
+    .slice(0, kindsShown)
+    .map((name, index) => ({ name, color: `var(--chart-${index + 1})`, values: valuesOf([name]) }));
+  if (kinds.length > kindsShown)
+    series.push({ name: "Other kinds", color: "var(--chart-rest)", values: valuesOf(kinds.slice(kindsShown)) });
   const peak = Math.max(...totals);
   const peakTime = formatTime(times[totals.indexOf(peak)] ?? 0, zone, "clock", { timeZoneName: "short" });
   return (
@@ -142,16 +167,47 @@ interface ChartProps {
 }
 
 function Chart({ label, times, zone, series, height, hidesTimes, isLateness }: ChartProps): ReactNode {
-  const rows = times.map((time, slot) => Object.fromEntries<number | undefined>([["time", time], ...series.map(({ values }, index) => [`s${index}`, values[slot]] as const)]));
+  const rows = times.map((time, slot) =>
+    Object.fromEntries<number | undefined>([
+      ["time", time],
+      ...series.map(({ values }, index) => [`s${index}`, values[slot]] as const),
+    ]),
+  );
   const clock = (time: number): string => formatTime(time, zone, "clock");
   // In a zone such as Nepal's, the half hours begin at a quarter past.
   const ticks = times.filter((time) => /^(00|06|12|18):[01]/.test(clock(time)));
   const format = isLateness ? duration : number;
   return (
-    <ComposedChart className="chart" title={label} responsive width="100%" height={height} data={rows} barCategoryGap="14%" margin={{ top: 8, right: 18, bottom: hidesTimes ? 8 : 0, left: 4 }}>
+    <ComposedChart
+      title={label}
+      responsive
+      width="100%"
+      height={height}
+      data={rows}
+      barCategoryGap="14%"
+      margin={{ top: isLateness ? 16 : 8, right: 18, bottom: hidesTimes ? 8 : 0, left: 4 }}
+    >
       <CartesianGrid vertical={false} stroke="var(--line)" />
-      <XAxis dataKey="time" scale="band" hide={hidesTimes} ticks={ticks} interval={0} tickFormatter={clock} tickLine={false} axisLine={false} height={24} />
-      <YAxis width={52} tickCount={isLateness ? 2 : 3} interval={0} allowDecimals={isLateness === true} tickFormatter={(value: number) => (isLateness ? duration(value) : compact.format(value))} tickLine={false} axisLine={false} />
+      <XAxis
+        dataKey="time"
+        scale="band"
+        hide={hidesTimes}
+        ticks={ticks}
+        interval={0}
+        tickFormatter={clock}
+        tickLine={false}
+        axisLine={false}
+        height={24}
+      />
+      <YAxis
+        width={52}
+        tickCount={isLateness ? 2 : 3}
+        interval={0}
+        allowDecimals={isLateness === true}
+        tickFormatter={(value: number) => (isLateness ? duration(value) : compact.format(value))}
+        tickLine={false}
+        axisLine={false}
+      />
       <Tooltip
         isAnimationActive={false}
         wrapperStyle={{ zIndex: 2 }}
@@ -164,7 +220,8 @@ function Chart({ label, times, zone, series, height, hidesTimes, isLateness }: C
                 <strong>{formatTime(Number(time), zone, "minute")}</strong>
                 {series.map(({ name, color, values }) => (
                   <p key={name}>
-                    <i style={{ background: color }} /> {name} <b>{values[slot] === undefined ? "–" : format(values[slot])}</b>
+                    <i style={{ background: color }} /> {name}{" "}
+                    <b>{values[slot] === undefined ? "–" : format(values[slot])}</b>
                   </p>
                 ))}
               </div>
@@ -174,7 +231,15 @@ function Chart({ label, times, zone, series, height, hidesTimes, isLateness }: C
       />
       {series.map(({ name, color }, index) =>
         isLateness ? (
-          <Line key={name} dataKey={`s${index}`} stroke={color} strokeWidth={1.5} dot={{ r: 1, fill: color }} connectNulls isAnimationActive={false} />
+          <Line
+            key={name}
+            dataKey={`s${index}`}
+            stroke={color}
+            strokeWidth={1.5}
+            dot={{ r: 1, fill: color }}
+            connectNulls
+            isAnimationActive={false}
+          />
         ) : (
           <Bar key={name} dataKey={`s${index}`} stackId="runs" fill={color} isAnimationActive={false} />
         ),

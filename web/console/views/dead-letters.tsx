@@ -13,9 +13,22 @@ import { TimeAndAgo } from "../time.tsx";
 import { count, number } from "../words.ts";
 
 const columns: ColumnOf<DeadLetter>[] = [
-  { title: "Letter", sort: "main", cell: ({ kind, sequence, bytes }) => <Lines first={kind} second={`No. ${sequence} · ${count(bytes, "byte")}`} /> },
+  {
+    title: "Letter",
+    sort: "main",
+    cell: ({ kind, sequence, bytes }) => <Lines first={kind} second={`No. ${sequence} · ${count(bytes, "byte")}`} />,
+  },
   { title: "Cause", sort: "wide", cell: ({ cause }) => <Lines first={cause} /> },
-  { title: "Run", sort: "time", cell: ({ workspaceId, runId }) => (runId ? <Lines first={workspaceId} link={linkToRun(workspaceId, runId)} /> : <span className="faint nothing">None</span>) },
+  {
+    title: "Run",
+    sort: "time",
+    cell: ({ workspaceId, runId }) =>
+      runId ? (
+        <Lines first={workspaceId} link={linkToRun(workspaceId, runId)} />
+      ) : (
+        <span className="faint nothing">None</span>
+      ),
+  },
   { title: "Arrived", sort: "time", cell: ({ time }) => <TimeAndAgo at={time} /> },
 ];
 
@@ -24,10 +37,16 @@ function actions(selected: DeadLetter[]): ReactNode {
   const which = selected.length > 0 ? "selected" : "all";
   return (
     <>
-      <Action icon={Send} dialog={<JobDialog action="redrive" countIt={() => countDeadLetters(operator.redriveDeadLetters, sequences)} />}>
+      <Action
+        icon={Send}
+        dialog={<JobDialog action="redrive" countIt={() => countDeadLetters(operator.redriveDeadLetters, sequences)} />}
+      >
         Redrive {which}
       </Action>
-      <Action icon={Trash2} dialog={<JobDialog action="drop" countIt={() => countDeadLetters(operator.dropDeadLetters, sequences)} />}>
+      <Action
+        icon={Trash2}
+        dialog={<JobDialog action="drop" countIt={() => countDeadLetters(operator.dropDeadLetters, sequences)} />}
+      >
         Drop {which}
       </Action>
     </>
@@ -38,7 +57,10 @@ export function DeadLetters(): ReactNode {
   const query = useInfiniteQuery(rpc.listDeadLetters, { pageToken: "" }, paging);
   const total = query.data?.pages[0]?.total ?? 0;
   return (
-    <Page title="Dead letters" summary="Messages that no consumer could use. No run depends on one: a run that has not started is offered again.">
+    <Page
+      title="Dead letters"
+      summary="Messages that no consumer could use. No run depends on one: a run that has not started is offered again."
+    >
       <List
         label="Dead letters"
         noun="dead letter"

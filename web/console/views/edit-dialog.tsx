@@ -3,18 +3,18 @@ import type { JsonObject } from "@bufbuild/protobuf";
 import { timestampFromDate } from "@bufbuild/protobuf/wkt";
 import { Code, ConnectError } from "@connectrpc/connect";
 import { fromAbsolute, type ZonedDateTime } from "@internationalized/date";
+import { ChevronRight } from "lucide-react";
 import { type DetailedHTMLProps, type HTMLAttributes, type ReactNode, useRef, useState } from "react";
 import { Button, Disclosure, DisclosurePanel } from "react-aria-components";
 import { errorDetail } from "tenure/client";
 import type { Recurrence, ScheduleEditor, ScheduleEditorProps } from "tenure/editor";
-import { ChevronRight } from "lucide-react";
 import { operator, scheduler, useViewer } from "../api.ts";
 import { Choice, Field, MomentField, Tick } from "../parts/controls.tsx";
 import { Confirm } from "../parts/dialog.tsx";
 import { Notice } from "../parts/layout.tsx";
 import { msOf, useZone } from "../time.tsx";
 import { missedRunsWords, overlapWords } from "../words.ts";
-import type { Subject } from "./timeline.tsx";
+import { nameOf, type Subject } from "./timeline.tsx";
 
 declare module "react" {
   namespace JSX {
@@ -47,7 +47,8 @@ function parsePayload(text: string): JsonObject {
 }
 
 function parseJitter(text: string): { seconds: bigint } {
-  if (!/^\d*$/.test(text.trim())) throw new ConnectError("The jitter must be a whole number of seconds", Code.InvalidArgument);
+  if (!/^\d*$/.test(text.trim()))
+    throw new ConnectError("The jitter must be a whole number of seconds", Code.InvalidArgument);
   return { seconds: BigInt(text) };
 }
 
@@ -62,7 +63,9 @@ function EditForm({ schedule, zone, openLatest }: Subject & { openLatest(): Prom
     payload: JSON.stringify(schedule.payload ?? {}, null, 2),
   };
   const [fields, setFields] = useState(opened);
-  const bind = <Path extends keyof typeof opened>(path: Path): { value: (typeof opened)[Path]; onChange(value: (typeof opened)[Path]): void } => ({
+  const bind = <Path extends keyof typeof opened>(
+    path: Path,
+  ): { value: (typeof opened)[Path]; onChange(value: (typeof opened)[Path]): void } => ({
     value: fields[path],
     onChange: (value) => setFields({ ...fields, [path]: value }),
   });
@@ -71,7 +74,9 @@ function EditForm({ schedule, zone, openLatest }: Subject & { openLatest(): Prom
   const [once, setOnce] = useState<ZonedDateTime | null>(onceAt ? fromAbsolute(msOf(onceAt), zoned.timeZone) : null);
   const [skipOverdue, setSkipOverdue] = useState(false);
 
-  const isRetimed = Object.entries(recurrence ?? {}).some(([name, value]) => schedule.recurrence?.[name as keyof Recurrence] !== value);
+  const isRetimed = Object.entries(recurrence ?? {}).some(
+    ([name, value]) => schedule.recurrence?.[name as keyof Recurrence] !== value,
+  );
   // Only what was touched is sent, so that the change log has only that.
   const paths = [
     ...Object.entries(fields).flatMap(([path, value]) => (value === opened[path as keyof typeof opened] ? [] : path)),
@@ -92,7 +97,13 @@ function EditForm({ schedule, zone, openLatest }: Subject & { openLatest(): Prom
       onceAt: once ? timestampFromDate(once.toDate()) : undefined,
     };
     try {
-      const { warnings } = await scheduler.updateSchedule({ workspaceId, schedule: edited, updateMask: { paths }, skipOverdue, note });
+      const { warnings } = await scheduler.updateSchedule({
+        workspaceId,
+        schedule: edited,
+        updateMask: { paths },
+        skipOverdue,
+        note,
+      });
       return ["The schedule is saved.", ...warnings.map(({ message }) => message)];
     } catch (error) {
       editor.current?.refresh();
@@ -125,12 +136,28 @@ function EditForm({ schedule, zone, openLatest }: Subject & { openLatest(): Prom
   }
 
   return (
-    <Confirm title="Edit this schedule" verb="Save" isWide={!onceAt} asksWhy isDisabled={paths.length === 0 || (once ?? recurrence) === null} act={save} advise={advise}>
+    <Confirm
+      about={nameOf(schedule)}
+      title="Edit this schedule"
+      verb="Save"
+      isWide={!onceAt}
+      asksWhy
+      isDisabled={paths.length === 0 || (once ?? recurrence) === null}
+      act={save}
+      advise={advise}
+    >
       <Field label="Name" maxLength={256} {...bind("display_name")} />
       {onceAt ? (
         <MomentField label="Runs once, at" zoned={zoned} value={once} onChange={setOnce} />
       ) : (
-        <tenure-schedule-editor ref={editor} recurrence={schedule.recurrence} preview={scheduler.previewSchedule} workspaceId={workspaceId} scheduleId={id} onChange={({ currentTarget }) => setRecurrence(currentTarget.recurrence)} />
+        <tenure-schedule-editor
+          ref={editor}
+          recurrence={schedule.recurrence}
+          preview={scheduler.previewSchedule}
+          workspaceId={workspaceId}
+          scheduleId={id}
+          onChange={({ currentTarget }) => setRecurrence(currentTarget.recurrence)}
+        />
       )}
       <Disclosure className="disclosure">
         <Button slot="trigger">

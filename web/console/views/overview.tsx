@@ -17,7 +17,9 @@ export function Overview(): ReactNode {
   const { kind: only } = useParameters();
   const query = useQuery(rpc.listKinds, {});
   const deadLetters = useQuery(rpc.listDeadLetters, { pageSize: 1 }, { refetchInterval: 30_000 }).data?.total ?? 0;
-  const kinds = query.data?.kinds.filter(({ kind }) => kind === (only || kind)).sort((one, other) => rank(other) - rank(one));
+  const kinds = query.data?.kinds
+    .filter(({ kind }) => kind === (only || kind))
+    .sort((one, other) => rank(other) - rank(one));
   return (
     <Page title="Overview" summary="Every kind of work, across all workspaces." actions={<KindFilter />}>
       {kinds && <Attention kinds={kinds} deadLetters={only ? 0 : deadLetters} />}
@@ -36,18 +38,24 @@ export function Overview(): ReactNode {
   );
 }
 
-function rank(health: KindHealth): number {
-  return health.problems.length > 0 ? 2 : Math.sign(health.failed + health.refused + (health.paused.failures ?? 0));
+/** The higher, the sooner it needs looking at. */
+function rank({ problems, failed, refused, paused }: KindHealth): number {
+  return problems.length > 0 ? Number.MAX_SAFE_INTEGER : failed + refused + (paused.failures ?? 0);
 }
 
 function HealthBadge({ health }: { health: KindHealth }): ReactNode {
   if (health.hold) return <Badge tone="warning">Held</Badge>;
   if (health.breakerOpenTime) return <Badge tone="bad">Outage</Badge>;
   if (health.problems.length > 0) return <Badge tone="bad">Needs attention</Badge>;
-  return rank(health) > 0 ? <Badge tone="quiet">Some failures</Badge> : <Badge tone="good">Healthy</Badge>;
+  return rank(health) > 0 ? <Badge tone="warning">Some failures</Badge> : <Badge tone="good">Healthy</Badge>;
 }
 
-function numberColumn(title: string, valueOf: (health: KindHealth) => number, view: "runs" | "schedules", tab?: string): ColumnOf<KindHealth> {
+function numberColumn(
+  title: string,
+  valueOf: (health: KindHealth) => number,
+  view: "runs" | "schedules",
+  tab?: string,
+): ColumnOf<KindHealth> {
   const parameter = view === "runs" ? "status" : "state";
   return {
     title,
@@ -55,7 +63,11 @@ function numberColumn(title: string, valueOf: (health: KindHealth) => number, vi
     cell(health) {
       const value = valueOf(health);
       if (value === 0) return <span className="faint nothing">0</span>;
-      return tab ? <Link href={linkTo(view, { kind: health.kind, [parameter]: tab })}>{number(value)}</Link> : number(value);
+      return tab ? (
+        <Link href={linkTo(view, { kind: health.kind, [parameter]: tab })}>{number(value)}</Link>
+      ) : (
+        number(value)
+      );
     },
   };
 }
@@ -67,13 +79,19 @@ const columns: ColumnOf<KindHealth>[] = [
   {
     title: "Behind",
     sort: "number",
-    cell: ({ behindSeconds }) => (behindSeconds < 1 ? <span className="faint nothing">–</span> : duration(behindSeconds)),
+    cell: ({ behindSeconds }) =>
+      behindSeconds < 1 ? <span className="faint nothing">–</span> : duration(behindSeconds),
   },
   numberColumn("Running", ({ running }) => running, "runs", "unfinished"),
   numberColumn("Retrying", ({ retrying }) => retrying, "runs", "unfinished"),
   numberColumn("Failed", ({ failed }) => failed, "runs", "failed"),
   numberColumn("Refused", ({ refused }) => refused, "runs", "refused"),
-  numberColumn("Paused", ({ paused }) => Object.values(paused).reduce((sum, each) => sum + each, 0), "schedules", "paused"),
+  numberColumn(
+    "Paused",
+    ({ paused }) => Object.values(paused).reduce((sum, each) => sum + each, 0),
+    "schedules",
+    "paused",
+  ),
   { title: "Action", sort: "end", cell: (health) => <HoldOrRelease health={health} /> },
 ];
 
@@ -83,9 +101,14 @@ function HoldOrRelease({ health: { kind, hold, breakerOpenTime } }: { health: Ki
       title={`Hold ${kind}?`}
       verb="Hold"
       asksWhy
-      act={async (note) => [`${kind} ${(await operator.holdKind({ kind, note })).changed ? "is" : "was already"} held.`]}
+      act={async (note) => [
+        `${kind} ${(await operator.holdKind({ kind, note })).changed ? "is" : "was already"} held.`,
+      ]}
     >
-      <p>No run of this kind starts, in any workspace, until you release it. Those that are running finish. Nothing is skipped, failed or paused.</p>
+      <p>
+        No run of this kind starts, in any workspace, until you release it. Those that are running finish. Nothing is
+        skipped, failed or paused.
+      </p>
     </Confirm>
   );
   const releasing = (
@@ -93,9 +116,14 @@ function HoldOrRelease({ health: { kind, hold, breakerOpenTime } }: { health: Ki
       title={`Release ${kind}?`}
       verb="Release"
       asksWhy
-      act={async (note) => [`${kind} ${(await operator.releaseKind({ kind, note })).changed ? "is" : "was already"} released.`]}
+      act={async (note) => [
+        `${kind} ${(await operator.releaseKind({ kind, note })).changed ? "is" : "was already"} released.`,
+      ]}
     >
-      <p>Its runs start again, and each schedule catches up by its policy for missed runs. {breakerOpenTime && "This also closes its breaker."}</p>
+      <p>
+        Its runs start again, and each schedule catches up by its policy for missed runs.{" "}
+        {breakerOpenTime && "This also closes its breaker."}
+      </p>
       {hold && (
         <Notice tone="quiet">
           <bdi>{hold.actor}</bdi> has held it since <Time at={hold.time} />
@@ -107,7 +135,7 @@ function HoldOrRelease({ health: { kind, hold, breakerOpenTime } }: { health: Ki
   return (
     <span className="buttons">
       {!hold && (
-        <Action label={`Hold ${kind}`} dialog={holding}>
+        <Action look="quiet" label={`Hold ${kind}`} dialog={holding}>
           Hold
         </Action>
       )}
@@ -122,23 +150,43 @@ function HoldOrRelease({ health: { kind, hold, breakerOpenTime } }: { health: Ki
 
 interface Concern {
   tone: Tone;
+  subject: string;
   text: string;
   link: string;
 }
 
 function concernsOf(kinds: KindHealth[], deadLetters: number): Concern[] {
   const problems = kinds.flatMap(({ kind, problems, hold, invalidPayloads, paused }) => {
-    const link = invalidPayloads > 0 ? linkTo("runs", { kind, status: "refused" }) : paused.failures && !hold ? linkTo("schedules", { kind, state: "paused" }) : linkTo("runs", { kind, status: "unfinished" });
-    return problems.length === 0 ? [] : { tone: hold ? "warning" : "bad", text: problems.join(". "), link } as const;
+    const link =
+      invalidPayloads > 0
+        ? linkTo("runs", { kind, status: "refused" })
+        : paused.failures && !hold
+          ? linkTo("schedules", { kind, state: "paused" })
+          : linkTo("runs", { kind, status: "unfinished" });
+    const predicates = problems.map((problem) => problem.replace(`${kind} `, ""));
+    return problems.length === 0
+      ? []
+      : ({ tone: hold ? "warning" : "bad", subject: kind, text: predicates.join("; it "), link } as const);
   });
-  const note = (amount: number, noun: string, rest: string, link: string): Concern[] =>
-    amount > 0 ? [{ tone: "warning", text: `${count(amount, noun)} ${rest}`, link }] : [];
-  const total = (valueOf: (health: KindHealth) => number): number => kinds.reduce((sum, health) => sum + valueOf(health), 0);
+  const note = (amount: number, noun: string, text: string, link: string): Concern[] =>
+    amount > 0 ? [{ tone: "warning", subject: count(amount, noun), text, link }] : [];
+  const total = (valueOf: (health: KindHealth) => number): number =>
+    kinds.reduce((sum, health) => sum + valueOf(health), 0);
   const kind = kinds.length === 1 ? kinds[0]?.kind : undefined;
   return [
     ...problems,
-    ...note(total(({ failed }) => failed), "run", "failed in the last 24 hours, with no retry since", linkTo("runs", { kind, status: "failed" })),
-    ...note(total(({ paused }) => paused.failures ?? 0), "schedule", "paused after failing again and again", linkTo("schedules", { kind, state: "paused", reason: "failures" })),
+    ...note(
+      total(({ failed }) => failed),
+      "run",
+      "failed in the last 24 hours, with no retry since",
+      linkTo("runs", { kind, status: "failed" }),
+    ),
+    ...note(
+      total(({ paused }) => paused.failures ?? 0),
+      "schedule",
+      "paused after failing again and again",
+      linkTo("schedules", { kind, state: "paused", reason: "failures" }),
+    ),
     ...note(deadLetters, "dead letter", "that no consumer could use", linkTo("dead-letters")),
   ];
 }
@@ -149,15 +197,19 @@ function Attention({ kinds, deadLetters }: { kinds: KindHealth[]; deadLetters: n
   return (
     <Card title="Needs attention">
       <ul className="concerns">
-        {concerns.map(({ tone, text, link }) => {
+        {concerns.map(({ tone, subject, text, link }) => {
           const Icon = toneIcons[tone];
           return (
             <li key={link} data-tone={tone}>
               <Link href={link}>
                 <Icon />
                 <span>
-                  {/* The scheduler's sentences have their times in UTC. */}
-                  {text.split(/(?<=since )(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ)/).map((piece, index) => (index % 2 && Date.parse(piece) ? <Time key={index} at={Date.parse(piece)} /> : piece))}
+                  <strong>{subject}</strong> {/* The scheduler's sentences have their times in UTC. */}
+                  {text
+                    .split(/(?<=since )(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ)/)
+                    .map((piece, index) =>
+                      index % 2 && Date.parse(piece) ? <Time key={index} at={Date.parse(piece)} /> : piece,
+                    )}
                 </span>
                 <ChevronRight />
               </Link>

@@ -10,7 +10,7 @@ import { Action } from "../parts/dialog.tsx";
 import { JobDialog } from "../parts/job-dialog.tsx";
 import { Card, Empty, Facts, Notice, Page, Pending, RunBadge, Stale } from "../parts/layout.tsx";
 import { Ago, msOf, Time } from "../time.tsx";
-import { count, duration, triggerWords } from "../words.ts";
+import { count, duration, triggerInWords } from "../words.ts";
 import { retryable } from "./runs.tsx";
 
 export function RunPage(): ReactNode {
@@ -48,7 +48,11 @@ export function RunPage(): ReactNode {
             Open the schedule
           </Link>
           {retryable.includes(status) && (
-            <Action icon={RotateCw} look="primary" dialog={<JobDialog action="retry" countIt={() => countRetry(filters)} />}>
+            <Action
+              icon={RotateCw}
+              look="primary"
+              dialog={<JobDialog action="retry" countIt={() => countRetry(filters)} />}
+            >
               Retry
             </Action>
           )}
@@ -66,16 +70,21 @@ export function RunPage(): ReactNode {
           Its next attempt is due <Ago at={run.retryTime} />, at <Time at={run.retryTime} zone={zone} seconds />.
         </Notice>
       )}
-      {[RunStatus.SKIPPED, RunStatus.CANCELLED].includes(status) && <Notice tone="quiet">{run.errorDetail || run.outcomeMessage}</Notice>}
+      {(status === RunStatus.SKIPPED || status === RunStatus.CANCELLED) && (
+        <Notice tone="quiet">{run.errorDetail || run.outcomeMessage}</Notice>
+      )}
       <div className="columns">
-        <Card title="Attempts" aside={run.attempts > 20 && `The first error and the nineteen latest, of ${count(run.attempts, "attempt")}`}>
+        <Card
+          title="Attempts"
+          aside={run.attempts > 20 && `The first error and the nineteen latest, of ${count(run.attempts, "attempt")}`}
+        >
           <Attempts run={run} errors={errors} />
         </Card>
         <Card title="Details">
           <Facts
             of={{
               Kind: <Link href={linkTo("", { kind })}>{kind}</Link>,
-              Trigger: triggerWords[run.trigger],
+              Trigger: triggerInWords(run.trigger),
               "Asked for by": run.requestedBy,
               Occurrence: <Time at={run.occurrenceTime} zone={zone} seconds />,
               "Skipped through": run.skippedThroughTime && <Time at={run.skippedThroughTime} zone={zone} seconds />,
@@ -96,7 +105,13 @@ export function RunPage(): ReactNode {
 function Attempts({ run, errors }: { run: Run; errors: GetRunResponse_AttemptError[] }): ReactNode {
   const { status, attempts, timeZone: zone } = run;
   const isLastListed = status === RunStatus.SUCCEEDED || status === RunStatus.RUNNING;
-  if (errors.length === 0 && !isLastListed) return <Empty icon={status === RunStatus.QUEUED ? Hourglass : CircleCheck} title={attempts > 0 ? "No attempt has gone wrong" : "No handler has started it"} />;
+  if (errors.length === 0 && !isLastListed)
+    return (
+      <Empty
+        icon={status === RunStatus.QUEUED ? Hourglass : CircleCheck}
+        title={attempts > 0 ? "No attempt has gone wrong" : "No handler has started it"}
+      />
+    );
   const hasEndedBadly = status === RunStatus.FAILED || status === RunStatus.REFUSED;
   return (
     <ol className="attempts">

@@ -13,7 +13,7 @@ import { JobDialog } from "../parts/job-dialog.tsx";
 import { Card, Empty, Lines, Page, Pending, RunBadge } from "../parts/layout.tsx";
 import { type ColumnOf, List, paging } from "../parts/list.tsx";
 import { Ago, Time, TimeAndAgo } from "../time.tsx";
-import { count, number, statusWords, triggerWords } from "../words.ts";
+import { count, number, statusInWords, triggerInWords } from "../words.ts";
 
 const latest = "latest first";
 const tabs = {
@@ -25,14 +25,22 @@ const tabs = {
   skipped: { title: "Skipped", statuses: [RunStatus.SKIPPED], order: "by workspace and schedule" },
 };
 
-const triggers = { schedule: RunTrigger.SCHEDULE, manual: RunTrigger.MANUAL, backfill: RunTrigger.BACKFILL, retry: RunTrigger.RETRY };
+const triggers = {
+  schedule: RunTrigger.SCHEDULE,
+  manual: RunTrigger.MANUAL,
+  backfill: RunTrigger.BACKFILL,
+  retry: RunTrigger.RETRY,
+};
 const periods = { "The last hour": 1, "The last 6 hours": 6, "The last day": 24, "The last week": 168 };
-export const retryable = [RunStatus.FAILED, RunStatus.REFUSED, RunStatus.CANCELLED];
+export const retryable: RunStatus[] = [RunStatus.FAILED, RunStatus.REFUSED, RunStatus.CANCELLED];
 
 /** Of version 8, which tells it from the id that a schedule is given. */
 const runIdPattern = /^[\da-f]{8}-[\da-f]{4}-8[\da-f]{3}-[\da-f]{4}-[\da-f]{12}$/i;
 
-function filterOf({ q = "", kind, workspace, schedule, code, cause, since = "", trigger }: Parameters, statuses: RunStatus[]): RunFilter {
+function filterOf(
+  { q = "", kind, workspace, schedule, code, cause, since = "", trigger }: Parameters,
+  statuses: RunStatus[],
+): RunFilter {
   const text = q.trim();
   const triggerName = chosen(triggers, trigger);
   return {
@@ -60,8 +68,10 @@ export function Runs(): ReactNode {
 
   // A link that is passed on shows the same runs, because it has the time and not "the last hour".
   const minute = now - (now % 60_000);
-  const sinceOptions = Object.entries(periods).map(([name, hours]) => [new Date(minute - hours * 3_600_000).toISOString(), name] as const);
-  const triggerOptions = Object.entries(triggers).map(([name, value]) => [name, triggerWords[value]] as const);
+  const sinceOptions = Object.entries(periods).map(
+    ([name, hours]) => [new Date(minute - hours * 3_600_000).toISOString(), name] as const,
+  );
+  const triggerOptions = Object.entries(triggers).map(([name, value]) => [name, triggerInWords(value)] as const);
 
   function actions(selected: Run[], shown: Run[]): ReactNode {
     const which = selected.length > 0 ? "selected" : "all that match";
@@ -73,7 +83,8 @@ export function Runs(): ReactNode {
         </Action>
       );
     }
-    const filters = selected.length > 0 ? byRunIds(selected, statuses) : byKind(filter, [...kinds, ...shown.map(({ kind }) => kind)]);
+    const filters =
+      selected.length > 0 ? byRunIds(selected, statuses) : byKind(filter, [...kinds, ...shown.map(({ kind }) => kind)]);
     return (
       <Action icon={RotateCw} dialog={<JobDialog action="retry" countIt={() => countRetry(filters)} />}>
         Retry {which}
@@ -88,12 +99,19 @@ export function Runs(): ReactNode {
         <SearchBox label="Workspace, schedule, error or run id" />
         <KindFilter />
         <WorkspaceFilter />
-        <Filter label="Since" name="since" options={Object.fromEntries(sinceOptions)} shown={filter.since && <Time at={Date.parse(parameters.since ?? "")} />} />
+        <Filter
+          label="Since"
+          name="since"
+          options={Object.fromEntries(sinceOptions)}
+          shown={filter.since && <Time at={Date.parse(parameters.since ?? "")} />}
+        />
         <Filter label="Trigger" name="trigger" options={Object.fromEntries(triggerOptions)} />
         <Chip label="Schedule" value={parameters.schedule} clears={["schedule"]} />
         <Chip label="Cause" value={parameters.cause || parameters.code} clears={["code", "cause"]} />
       </div>
-      {["failed", "refused", "unfinished"].includes(tab) && parameters.cause === undefined && !filter.runIds && <Causes filter={filter} kept={parameters} />}
+      {["failed", "refused", "unfinished"].includes(tab) && parameters.cause === undefined && !filter.runIds && (
+        <Causes filter={filter} kept={parameters} />
+      )}
       <List
         key={JSON.stringify(parameters)}
         label="Runs"
@@ -129,14 +147,16 @@ const columns: ColumnOf<Run>[] = [
   {
     title: "Schedule",
     sort: "main",
-    cell: ({ workspaceId, scheduleId, id }) => <Lines first={scheduleId} second={workspaceId} link={linkToRun(workspaceId, id)} />,
+    cell: ({ workspaceId, scheduleId, id }) => (
+      <Lines first={scheduleId} second={workspaceId} link={linkToRun(workspaceId, id)} />
+    ),
   },
   { title: "Status", sort: "state", cell: (run) => <RunBadge run={run} /> },
   {
     title: "Outcome",
     sort: "wide",
     cell(run) {
-      const trigger = run.trigger !== RunTrigger.SCHEDULE && triggerWords[run.trigger].toLowerCase();
+      const trigger = run.trigger !== RunTrigger.SCHEDULE && triggerInWords(run.trigger).toLowerCase();
       const facts = [run.kind, run.attempts > 1 && count(run.attempts, "attempt"), trigger].filter(Boolean).join(" · ");
       return errorOf(run) ? <Lines first={errorOf(run)} second={facts} /> : <span className="faint">{facts}</span>;
     },
@@ -153,7 +173,7 @@ export function Causes({ filter, kept }: { filter: RunFilter; kept: Parameters }
   const { causes = [], partial } = query.data ?? {};
   if (query.data && causes.length === 0) return null;
   const linkOf = ({ kind, status, code, text }: GroupFailuresResponse_Cause): string => {
-    const tab = status === RunStatus.QUEUED ? "unfinished" : RunStatus[status].toLowerCase();
+    const tab = status === RunStatus.QUEUED ? "unfinished" : statusInWords(status)[0].toLowerCase();
     return linkTo("runs", { ...kept, status: tab, kind, code: code || undefined, cause: text });
   };
   return (
@@ -161,10 +181,15 @@ export function Causes({ filter, kept }: { filter: RunFilter; kept: Parameters }
       {query.data === undefined && <Pending query={query} rows={2} />}
       <ul className="causes">
         {causes.slice(0, showsAll ? undefined : causesShown).map((cause) => (
-          <li key={linkOf(cause)} data-tone={statusWords[cause.status][1]}>
+          <li key={linkOf(cause)} data-tone={statusInWords(cause.status)[1]}>
             <Link href={linkOf(cause)}>
               <b>{number(cause.runs)}</b>
-              <Lines first={cause.text || cause.code || "No message"} second={[cause.kind, cause.code !== "error" && cause.code, count(cause.workspaces, "workspace")].filter(Boolean).join(" · ")} />
+              <Lines
+                first={cause.text || cause.code || "No message"}
+                second={[cause.kind, cause.code !== "error" && cause.code, count(cause.workspaces, "workspace")]
+                  .filter(Boolean)
+                  .join(" · ")}
+              />
               <small>
                 <Ago at={cause.lastTime} />
               </small>

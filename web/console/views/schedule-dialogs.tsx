@@ -13,9 +13,9 @@ import { MomentField, Tick } from "../parts/controls.tsx";
 import { Confirm } from "../parts/dialog.tsx";
 import { catchUpWords } from "../parts/job-dialog.tsx";
 import { Notice, Pending } from "../parts/layout.tsx";
-import { Time, useZone } from "../time.tsx";
+import { msOf, Time, useZone } from "../time.tsx";
 import { count, explain, number } from "../words.ts";
-import type { Subject } from "./timeline.tsx";
+import { nameOf, type Subject } from "./timeline.tsx";
 
 function scopeOf({ workspaceId, id }: Schedule): { workspaceId: string; scheduleId: string } {
   return { workspaceId, scheduleId: id };
@@ -34,7 +34,15 @@ function resultOf(batch: ActionBatch | undefined, done: string): string[] {
 
 export function PauseDialog({ schedule }: Subject): ReactNode {
   return (
-    <Confirm title="Pause this schedule?" verb="Pause" asksWhy act={async (note) => resultOf((await operator.pauseSchedules({ filter: asShown(schedule), note })).batch, "The schedule is paused.")}>
+    <Confirm
+      about={nameOf(schedule)}
+      title="Pause this schedule?"
+      verb="Pause"
+      asksWhy
+      act={async (note) =>
+        resultOf((await operator.pauseSchedules({ filter: asShown(schedule), note })).batch, "The schedule is paused.")
+      }
+    >
       <p>No more occurrences come due until it is resumed. Runs that are already queued go on.</p>
     </Confirm>
   );
@@ -49,7 +57,8 @@ export function ResumeDialog({ schedule, zone, isOpen }: Subject & { isOpen: boo
   const isImport = schedule.pauseReason === PauseReason.IMPORTED;
   async function resume(note: string): Promise<string[]> {
     const done = "The schedule is resumed.";
-    if (catchUp || !isOpen) return resultOf((await operator.resumeSchedules({ filter: asShown(schedule), catchUp, note })).batch, done);
+    if (catchUp || !isOpen)
+      return resultOf((await operator.resumeSchedules({ filter: asShown(schedule), catchUp, note })).batch, done);
     const { schedule: latest } = await operator.describeSchedule(scopeOf(schedule));
     if (latest?.version !== schedule.version) return resultOf(undefined, done);
     const lastRunTime = lastRun ? timestampFromDate(lastRun.toDate()) : undefined;
@@ -57,11 +66,23 @@ export function ResumeDialog({ schedule, zone, isOpen }: Subject & { isOpen: boo
     return [done];
   }
   return (
-    <Confirm title="Resume this schedule?" verb="Resume" asksWhy isDisabled={isImport && !isOldOff} act={resume}>
+    <Confirm
+      about={nameOf(schedule)}
+      title="Resume this schedule?"
+      verb="Resume"
+      asksWhy
+      isDisabled={isImport && !isOldOff}
+      act={resume}
+    >
       {isImport ? (
         <>
           <p>Exactly the occurrences after the old schedule’s last run are owed.</p>
-          <MomentField label="When the old one last ran, if it has since the import" zoned={zoned} value={lastRun} onChange={setLastRun} />
+          <MomentField
+            label="When the old one last ran, if it has since the import"
+            zoned={zoned}
+            value={lastRun}
+            onChange={setLastRun}
+          />
           <Tick isSelected={isOldOff} onChange={setIsOldOff}>
             The schedule that this one replaces is off
           </Tick>
@@ -88,7 +109,7 @@ export function RunNowDialog({ schedule }: Subject): ReactNode {
     return ["One run is queued."];
   }
   return (
-    <Confirm title="Run this schedule now?" verb="Run now" act={trigger}>
+    <Confirm about={nameOf(schedule)} title="Run this schedule now?" verb="Run now" act={trigger}>
       <p>This queues one extra run, for the present moment. The schedule’s own occurrences still come as planned.</p>
     </Confirm>
   );
@@ -98,11 +119,25 @@ const runsNamed = 6;
 
 export function BackfillDialog({ schedule, zone }: Subject): ReactNode {
   const zoned = fromAbsolute(useViewer().now, useZone(zone)).set({ second: 0, millisecond: 0 });
-  const [start, setStart] = useState<ZonedDateTime | null>(zoned.subtract({ days: 7 }));
+  // Nobody expects runs from before the schedule was saved, unless they ask for them.
+  const age = Math.floor((zoned.toDate().getTime() - msOf(schedule.createTime)) / 60_000);
+  const [start, setStart] = useState<ZonedDateTime | null>(
+    zoned.subtract({ minutes: Math.min(Math.max(age, 0), 7 * 1440) }),
+  );
   const [end, setEnd] = useState<ZonedDateTime | null>(zoned);
   const [acrossTimingChange, setAcross] = useState(false);
-  const request = start && end && { ...scopeOf(schedule), startTime: timestampFromDate(start.toDate()), endTime: timestampFromDate(end.toDate()), acrossTimingChange };
-  const trial = useQuery(SchedulerService.method.backfillSchedule, request ? { ...request, countOnly: true } : skipToken, onlyOnce);
+  const request = start &&
+    end && {
+      ...scopeOf(schedule),
+      startTime: timestampFromDate(start.toDate()),
+      endTime: timestampFromDate(end.toDate()),
+      acrossTimingChange,
+    };
+  const trial = useQuery(
+    SchedulerService.method.backfillSchedule,
+    request ? { ...request, countOnly: true } : skipToken,
+    onlyOnce,
+  );
   const { runs = [], warnings = [] } = trial.data ?? {};
   const isRetimed = trial.error !== null && errorDetail(trial.error)?.reason === "timing_changed";
 
@@ -120,8 +155,18 @@ export function BackfillDialog({ schedule, zone }: Subject): ReactNode {
       </Notice>
     );
   return (
-    <Confirm title="Backfill this schedule" verb={runs.length > 0 ? `Queue ${count(runs.length, "run")}` : "Queue"} isDisabled={runs.length === 0} act={backfill} advise={recount}>
-      <p>This runs the occurrences of a past range that were skipped or never ran, oldest first. What has run is not run again.</p>
+    <Confirm
+      about={nameOf(schedule)}
+      title="Backfill this schedule"
+      verb={runs.length > 0 ? `Queue ${count(runs.length, "run")}` : "Queue"}
+      isDisabled={runs.length === 0}
+      act={backfill}
+      advise={recount}
+    >
+      <p>
+        This runs the occurrences of a past range that were skipped or never ran, oldest first. What has run is not run
+        again.
+      </p>
       <div className="pair">
         <MomentField label="From" zoned={zoned} value={start} onChange={setStart} />
         <MomentField label="Through" zoned={zoned} value={end} onChange={setEnd} />
@@ -129,7 +174,11 @@ export function BackfillDialog({ schedule, zone }: Subject): ReactNode {
       {trial.isLoading && <Pending query={trial} rows={2} />}
       {trial.error && (
         <Notice tone="warning" role="alert">
-          {isRetimed ? "Its timing was changed within this range, so earlier runs were at other times." : explain(trial.error).replace(/^start_time:/, "From:").replace(/^end_time:/, "Through:")}
+          {isRetimed
+            ? "Its timing was changed within this range, so earlier runs were at other times."
+            : explain(trial.error)
+                .replace(/^start_time:/, "From:")
+                .replace(/^end_time:/, "Through:")}
         </Notice>
       )}
       {(isRetimed || acrossTimingChange) && (
@@ -148,7 +197,8 @@ export function BackfillDialog({ schedule, zone }: Subject): ReactNode {
           {runs.length > runsNamed && (
             <li className="faint">
               <span>
-                and {number(runs.length - runsNamed)} more, through <Time at={runs.at(-1)?.occurrenceTime} zone={zone} />
+                and {number(runs.length - runsNamed)} more, through{" "}
+                <Time at={runs.at(-1)?.occurrenceTime} zone={zone} />
               </span>
             </li>
           )}

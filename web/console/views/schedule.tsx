@@ -65,27 +65,49 @@ export function SchedulePage(): ReactNode {
       title={schedule.displayName || schedule.id}
       trail={[...trail, [workspaceId, linkToWorkspace(workspaceId)]]}
       badge={<ScheduleBadge schedule={schedule} />}
-      summary={onceAt ? <>Once, at <Time at={onceAt} zone={zone} /></> : description || "Its rule cannot be read."}
+      summary={
+        onceAt ? (
+          <>
+            Once, at <Time at={onceAt} zone={zone} />
+          </>
+        ) : (
+          description || "Its rule cannot be read."
+        )
+      }
       actions={actions}
     >
       <Stale query={query} />
-      {obstacle && <Notice tone="warning">Its workspace is {obstacle}, so nothing runs, and it can only be paused or resumed.</Notice>}
+      {obstacle && (
+        <Notice tone="warning">
+          Its workspace is {obstacle}, so nothing runs, and it can only be paused or resumed.
+        </Notice>
+      )}
       <Stopped kind={kind} />
       {state === ScheduleState.PAUSED && <WhyPaused {...subject} />}
       <div className="columns">
         <Timeline key={`${workspaceId} ${schedule.id}`} {...subject} />
         <div className="stack">
           <Month {...subject} />
-          <Card title="Details" aside={<Link href={linkTo("runs", { workspace: workspaceId, schedule: schedule.id })}>Failed runs</Link>}>
+          <Card
+            title="Details"
+            aside={<Link href={linkTo("runs", { workspace: workspaceId, schedule: schedule.id })}>Failed runs</Link>}
+          >
             <Facts
               of={{
                 Id: <code>{schedule.id}</code>,
                 Kind: (
                   <>
-                    <Link href={linkTo("", { kind })}>{kind}</Link> {managed && <small className="tag">Edited through its module</small>}
+                    <Link href={linkTo("", { kind })}>{kind}</Link>{" "}
+                    {managed && <small className="tag">Edited through its module</small>}
                   </>
                 ),
-                Rule: recurrence && <code>{recurrence.cron || recurrence.rrule}</code>,
+                Rule: recurrence && (
+                  <code className="parts">
+                    {(recurrence.cron || recurrence.rrule).split(/(?<=[;\n])/).map((part, index) => (
+                      <span key={index}>{part}</span>
+                    ))}
+                  </code>
+                ),
                 "Missed runs": missedRunsWords[schedule.missedRuns],
                 Overlap: overlapWords[schedule.overlap],
                 Jitter: jitter && `Up to ${duration(Number(jitter.seconds))}`,
@@ -103,18 +125,20 @@ export function SchedulePage(): ReactNode {
 }
 
 function Stopped({ kind }: { kind: string }): ReactNode {
-  const health = useQuery(rpc.listKinds, {}, { refetchInterval: 30_000, staleTime: 30_000 }).data?.kinds.find((each) => each.kind === kind);
+  const health = useQuery(rpc.listKinds, {}, { refetchInterval: 30_000, staleTime: 30_000 }).data?.kinds.find(
+    (each) => each.kind === kind,
+  );
   return (
     (health?.hold ?? health?.breakerOpenTime) && (
       <Notice tone="warning">
-        Its runs wait, because <Link href={linkTo("", { kind })}>{kind}</Link> {health?.hold ? "is held" : "has an outage"}.
+        Its runs wait, because <Link href={linkTo("", { kind })}>{kind}</Link>{" "}
+        {health?.hold ? "is held" : "has an outage"}.
       </Notice>
     )
   );
 }
 
-const causes: Record<PauseReason, string> = {
-  [PauseReason.UNSPECIFIED]: "",
+const causes: Partial<Record<PauseReason, string>> = {
   [PauseReason.USER]: "The timeline says by whom.",
   [PauseReason.FAILURES]: "Too many of its runs in a row failed or were refused.",
   [PauseReason.ACCESS_LOST]: "A run was refused because its owner has lost access.",
@@ -123,10 +147,17 @@ const causes: Record<PauseReason, string> = {
   [PauseReason.INVALID]: "Its stored rule cannot be read. Repair it with an edit, and then resume.",
 };
 
-function WhyPaused({ schedule: { workspaceId, pauseReason, lastPause }, zone }: { schedule: Schedule; zone?: string }): ReactNode {
+function WhyPaused({
+  schedule: { workspaceId, pauseReason, lastPause },
+  zone,
+}: {
+  schedule: Schedule;
+  zone?: string;
+}): ReactNode {
   return (
     <Notice tone="warning">
-      Paused since <Time at={lastPause?.time} zone={zone} />. {causes[pauseReason]} {lastPause?.runId && <Link href={linkToRun(workspaceId, lastPause.runId)}>See the last run</Link>}
+      Paused since <Time at={lastPause?.time} zone={zone} />. {causes[pauseReason]}{" "}
+      {lastPause?.runId && <Link href={linkToRun(workspaceId, lastPause.runId)}>See the last run</Link>}
     </Notice>
   );
 }

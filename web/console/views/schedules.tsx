@@ -12,7 +12,7 @@ import { JobDialog } from "../parts/job-dialog.tsx";
 import { Empty, Lines, Notice, Page, ScheduleBadge } from "../parts/layout.tsx";
 import { type ColumnOf, List, paging } from "../parts/list.tsx";
 import { TimeAndAgo } from "../time.tsx";
-import { pauseWords } from "../words.ts";
+import { pauseInWords } from "../words.ts";
 
 const tabs = {
   all: { title: "All", state: ScheduleState.UNSPECIFIED },
@@ -35,8 +35,14 @@ export function Schedules(): ReactNode {
   const { q, kind, workspace } = parameters;
   const tab = chosen(tabs, parameters.state) ?? "all";
   const reason = tab === "paused" ? chosen(reasons, parameters.reason) : undefined;
-  const filter = { text: q?.trim(), kind, workspaceId: workspace, state: tabs[tab].state, pauseReason: reason && reasons[reason] };
-  const reasonOptions = Object.entries(reasons).map(([name, value]) => [name, pauseWords[value]] as const);
+  const filter = {
+    text: q?.trim(),
+    kind,
+    workspaceId: workspace,
+    state: tabs[tab].state,
+    pauseReason: reason && reasons[reason],
+  };
+  const reasonOptions = Object.entries(reasons).map(([name, value]) => [name, pauseInWords(value)] as const);
   return (
     <Page title="Schedules">
       <Tabs view="schedules" name="state" tabs={tabs} current={tab} resets={["reason"]} />
@@ -66,11 +72,17 @@ const columns: ColumnOf<Described>[] = [
   {
     title: "Schedule",
     sort: "main",
-    cell: ({ schedule: { workspaceId, id, displayName } }) => <Lines first={displayName || id} second={workspaceId} link={linkToSchedule(workspaceId, id)} />,
+    cell: ({ schedule: { workspaceId, id, displayName } }) => (
+      <Lines first={displayName || id} second={workspaceId} link={linkToSchedule(workspaceId, id)} />
+    ),
   },
   { title: "State", sort: "state", cell: ({ schedule }) => <ScheduleBadge schedule={schedule} /> },
   { title: "Rule", sort: "wide", cell: (each) => <Lines first={briefly(each)} second={each.schedule.kind} /> },
-  { title: "Next run", sort: "time", cell: ({ schedule }) => <TimeAndAgo at={schedule.nextRunTime} zone={schedule.recurrence?.timeZone} /> },
+  {
+    title: "Next run",
+    sort: "time",
+    cell: ({ schedule }) => <TimeAndAgo at={schedule.nextRunTime} zone={schedule.recurrence?.timeZone} />,
+  },
 ];
 
 export function ScheduleList({ filter, isFiltered }: { filter: ScheduleFilter; isFiltered: boolean }): ReactNode {
@@ -82,15 +94,23 @@ export function ScheduleList({ filter, isFiltered }: { filter: ScheduleFilter; i
     const among = (isAll ? shown : selected).map(({ schedule }) => schedule);
     const filtersFor = (state: ScheduleState): ScheduleFilter[] => {
       if (!isAll) {
-        return among.filter((each) => each.state === state).map(({ workspaceId, id, kind, pauseReason }) => ({ workspaceId, scheduleId: id, kind, pauseReason }));
+        return among
+          .filter((each) => each.state === state)
+          .map(({ workspaceId, id, kind, pauseReason }) => ({ workspaceId, scheduleId: id, kind, pauseReason }));
       }
-      return filter.state === state ? byKind(filter, [...kinds, ...among.map(({ kind }) => kind)]) : [];
+      // To stop everything there is, a hold is the tool, and it skips nothing.
+      const isNarrow = state === ScheduleState.PAUSED || filter.kind || filter.workspaceId || filter.text;
+      return filter.state === state && isNarrow ? byKind(filter, [...kinds, ...among.map(({ kind }) => kind)]) : [];
     };
     const [toPause, toResume] = [filtersFor(ScheduleState.ENABLED), filtersFor(ScheduleState.PAUSED)];
     const which = isAll ? "all that match" : "selected";
     const resuming = (
       <JobDialog action="resume" countIt={() => countResume(toResume)}>
-        {isAll && !filter.pauseReason && <Notice tone="quiet">Only those that failures paused are counted. For the others, filter by their reason or select them.</Notice>}
+        {isAll && !filter.pauseReason && (
+          <Notice tone="quiet">
+            Only those that failures paused are counted. For the others, filter by their reason or select them.
+          </Notice>
+        )}
       </JobDialog>
     );
     return (
@@ -115,7 +135,9 @@ export function ScheduleList({ filter, isFiltered }: { filter: ScheduleFilter; i
       noun="schedule"
       order={filter.workspaceId ? "by id" : "by workspace and id"}
       {...{ query, columns }}
-      itemsOf={({ schedules, descriptions }) => schedules.map((schedule, index) => ({ schedule, description: descriptions[index] ?? "" }))}
+      itemsOf={({ schedules, descriptions }) =>
+        schedules.map((schedule, index) => ({ schedule, description: descriptions[index] ?? "" }))
+      }
       keyOf={({ schedule }) => linkToSchedule(schedule.workspaceId, schedule.id)}
       linkOf={({ schedule }) => linkToSchedule(schedule.workspaceId, schedule.id)}
       actions={useViewer().mayAct ? actions : undefined}

@@ -12,7 +12,11 @@ import { explain } from "../words.ts";
 
 export function SignIn(): ReactNode {
   const [token, setToken] = useState("");
-  const { data, error } = useQuery(SignInService.method.getSignIn, {}, { refetchInterval: ({ state }) => (state.error ? refreshMs : false) });
+  const { data, error } = useQuery(
+    SignInService.method.getSignIn,
+    {},
+    { refetchInterval: ({ state }) => (state.error ? refreshMs : false) },
+  );
   const fault = useStored(signInFault) ?? (error && explain(error));
   const report = (thrown: unknown): void => signInFault.set(explain(thrown));
   const provider = data?.authorizationUrl;

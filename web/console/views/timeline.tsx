@@ -2,24 +2,49 @@
 
 import { timestampFromMs } from "@bufbuild/protobuf/wkt";
 import { useInfiniteQuery, useQuery } from "@connectrpc/connect-query";
-import { type CalendarDate, fromAbsolute, parseDate, startOfMonth, startOfWeek, toCalendarDate } from "@internationalized/date";
-import { CalendarOff, ChevronLeft, ChevronRight, Pause, Pencil, Play, Plus } from "lucide-react";
+import {
+  type CalendarDate,
+  fromAbsolute,
+  parseDate,
+  startOfMonth,
+  startOfWeek,
+  toCalendarDate,
+} from "@internationalized/date";
+import { CalendarOff, ChevronLeft, ChevronRight, type LucideIcon, Pause, Pencil, Play, Plus } from "lucide-react";
 import type { ReactNode } from "react";
 import { Button, Calendar, CalendarCell, CalendarGrid, Heading, Link } from "react-aria-components";
-import { ChangeAction, type CountDaysResponse_Day, PauseReason, type Run, RunStatus, RunTrigger, type Schedule, type ScheduleChange } from "tenure/client";
+import {
+  ChangeAction,
+  type CountDaysResponse_Day,
+  PauseReason,
+  type Run,
+  RunStatus,
+  RunTrigger,
+  type Schedule,
+  type ScheduleChange,
+} from "tenure/client";
 import { linkToRun, setParameters, useParameters } from "../address.ts";
 import { refreshMs, rpc, useViewer } from "../api.ts";
 import { Chip } from "../parts/controls.tsx";
 import { Card, Empty, Pending, Stale } from "../parts/layout.tsx";
 import { More, paging } from "../parts/list.tsx";
 import { Ago, formatTime, msOf, Time, useZone } from "../time.tsx";
-import { count, duration, number, pauseWords, statusWords, type Tone, triggerWords } from "../words.ts";
+import { count, duration, number, pauseInWords, statusInWords, type Tone, triggerInWords } from "../words.ts";
 import { errorOf } from "./runs.tsx";
 
 /** A schedule, and the zone that its times are in. */
 export interface Subject {
   schedule: Schedule;
   zone: string | undefined;
+}
+
+/** For a dialog, which may cover the page that says which schedule it is about. */
+export function nameOf({ displayName, id, workspaceId }: Schedule): ReactNode {
+  return (
+    <>
+      <bdi>{workspaceId}</bdi> / <bdi>{displayName || id}</bdi>
+    </>
+  );
 }
 
 function dateOf(text: string | undefined): CalendarDate | undefined {
@@ -41,21 +66,44 @@ export function Timeline({ schedule: { workspaceId, id: scheduleId }, zone: own 
     startTime: timestampFromMs(midnightOf(day, zone)),
     endTime: timestampFromMs(midnightOf(day.add({ days: 1 }), zone) - 1),
   };
-  const query = useInfiniteQuery(rpc.getTimeline, { workspaceId, scheduleId, ...range, pageSize: 15, pageToken: "" }, paging);
+  const query = useInfiniteQuery(
+    rpc.getTimeline,
+    { workspaceId, scheduleId, ...range, pageSize: 15, pageToken: "" },
+    paging,
+  );
   const { comingTimes = [], changes = [] } = query.data?.pages[0] ?? {};
   const runs = query.data?.pages.flatMap((page) => page.runs) ?? [];
   // A change is shown once the runs around it are.
   const oldest = query.hasNextPage ? msOf(runs.at(-1)?.occurrenceTime) : 0;
   const past = [
-    ...changes.filter(({ time }) => msOf(time) >= oldest).map((change) => [msOf(change.time), <ChangeEntry key={change.version} change={change} zone={own} workspaceId={workspaceId} />] as const),
-    ...runs.map((run) => [msOf(run.status === RunStatus.SKIPPED ? run.skippedThroughTime : run.occurrenceTime), <RunEntry key={run.id} run={run} zone={own} />] as const),
+    ...changes
+      .filter(({ time }) => msOf(time) >= oldest)
+      .map(
+        (change) =>
+          [
+            msOf(change.time),
+            <ChangeEntry key={change.version} change={change} zone={own} workspaceId={workspaceId} />,
+          ] as const,
+      ),
+    ...runs.map(
+      (run) =>
+        [
+          msOf(run.status === RunStatus.SKIPPED ? run.skippedThroughTime : run.occurrenceTime),
+          <RunEntry key={run.id} run={run} zone={own} />,
+        ] as const,
+    ),
   ].sort(([one], [other]) => other - one);
   const coming = day ? comingTimes : comingTimes.slice(0, 3);
 
   return (
-    <Card title="Timeline" aside={day ? <Chip label="Day" value={formatTime(midnightOf(day, zone), zone, "day")} clears={["day"]} /> : zone}>
+    <Card
+      title="Timeline"
+      aside={day ? <Chip label="Day" value={formatTime(midnightOf(day, zone), zone, "day")} clears={["day"]} /> : zone}
+    >
       {query.data === undefined ? <Pending query={query} rows={8} /> : <Stale query={query} />}
-      {query.data && coming.length + past.length === 0 && <Empty icon={CalendarOff} title={day ? "Nothing on this day" : "Nothing yet"} />}
+      {query.data && coming.length + past.length === 0 && (
+        <Empty icon={CalendarOff} title={day ? "Nothing on this day" : "Nothing yet"} />
+      )}
       <ol className="timeline">
         {coming.toReversed().map((time, index) => (
           <li key={msOf(time)} data-coming>
@@ -75,9 +123,9 @@ export function Timeline({ schedule: { workspaceId, id: scheduleId }, zone: own 
 
 function RunEntry({ run, zone }: { run: Run; zone: string | undefined }): ReactNode {
   const { status, attempts, startTime, finishTime, skippedThroughTime: through } = run;
-  const [word, tone] = statusWords[status];
+  const [word, tone] = statusInWords(status);
   const facts = [
-    run.trigger !== RunTrigger.SCHEDULE && triggerWords[run.trigger].toLowerCase(),
+    run.trigger !== RunTrigger.SCHEDULE && triggerInWords(run.trigger).toLowerCase(),
     run.requestedBy && `for ${run.requestedBy}`,
     attempts > 1 && count(attempts, "attempt"),
     status === RunStatus.SUCCEEDED && startTime && finishTime && duration((msOf(finishTime) - msOf(startTime)) / 1000),
@@ -108,18 +156,25 @@ function RunEntry({ run, zone }: { run: Run; zone: string | undefined }): ReactN
   );
 }
 
-const changeWords = {
-  [ChangeAction.UNSPECIFIED]: ["Changed", Pencil],
+const changeWords: Partial<Record<ChangeAction, [string, LucideIcon]>> = {
   [ChangeAction.CREATED]: ["Created", Plus],
   [ChangeAction.EDITED]: ["Edited", Pencil],
   [ChangeAction.PAUSED]: ["Paused", Pause],
   [ChangeAction.RESUMED]: ["Resumed", Play],
-} as const;
+};
 
-function ChangeEntry({ change, zone, workspaceId }: { change: ScheduleChange; zone: string | undefined; workspaceId: string }): ReactNode {
+function ChangeEntry({
+  change,
+  zone,
+  workspaceId,
+}: {
+  change: ScheduleChange;
+  zone: string | undefined;
+  workspaceId: string;
+}): ReactNode {
   const { action, actor, note, pauseReason, fields, runId } = change;
-  const [word, Icon] = changeWords[action];
-  const title = action === ChangeAction.PAUSED && pauseReason !== PauseReason.USER ? pauseWords[pauseReason] : word;
+  const [word, Icon] = changeWords[action] ?? ["Changed", Pencil];
+  const title = action === ChangeAction.PAUSED && pauseReason !== PauseReason.USER ? pauseInWords(pauseReason) : word;
   return (
     <li data-change>
       <Time at={change.time} zone={zone} />
@@ -149,7 +204,8 @@ function ChangeEntry({ change, zone, workspaceId }: { change: ScheduleChange; zo
         {action === ChangeAction.EDITED &&
           fields.map(({ name, before, after }) => (
             <p key={name} className="difference">
-              <span className="faint">{name.replace("recurrence.", "").replaceAll("_", " ")}</span> {before && <del>{before}</del>} {after && <ins>{after}</ins>}
+              <span className="faint">{name.replace("recurrence.", "").replaceAll("_", " ")}</span>{" "}
+              {before && <del>{before}</del>} {after && <ins>{after}</ins>}
             </p>
           ))}
       </div>
@@ -166,7 +222,9 @@ export function Month({ schedule: { workspaceId, id: scheduleId }, zone: own }: 
   const day = dateOf(parameters.day);
   const focused = dateOf(parameters.month) ?? day ?? today;
   const first = startOfWeek(startOfMonth(focused), "en-GB");
-  const midnights = Array.from({ length: weeksShown * 7 + 1 }, (_, days) => timestampFromMs(midnightOf(first.add({ days }), zone)));
+  const midnights = Array.from({ length: weeksShown * 7 + 1 }, (_, days) =>
+    timestampFromMs(midnightOf(first.add({ days }), zone)),
+  );
   const query = useQuery(rpc.countDays, { workspaceId, scheduleId, midnights }, { refetchInterval: 3 * refreshMs });
   return (
     <div className="card">
@@ -199,7 +257,15 @@ export function Month({ schedule: { workspaceId, id: scheduleId }, zone: own }: 
         </CalendarGrid>
       </Calendar>
       <ul className="legend">
-        {Object.entries({ good: "Succeeded", bad: "Failed", warning: "Refused", quiet: "Skipped", coming: "To come", change: "Changed" }).map(([mark, name]) => (
+        {Object.entries({
+          good: "Succeeded",
+          bad: "Failed",
+          warning: "Refused",
+          quiet: "Skipped",
+          coming: "To come",
+          pause: "Paused",
+          change: "Changed",
+        }).map(([mark, name]) => (
           <li key={mark}>
             <i className="mark" data-tone={mark} /> {name}
           </li>
@@ -211,15 +277,18 @@ export function Month({ schedule: { workspaceId, id: scheduleId }, zone: own }: 
 
 function Marks({ day }: { day: CountDaysResponse_Day | undefined }): ReactNode {
   if (day === undefined) return <span className="marks" />;
-  const counted = (amount: number, word: string): string | false => amount > 0 && `${number(amount)}${day.partial ? " or more" : ""} ${word}`;
-  const marks: [Tone | "coming" | "change", string | false][] = [
+  const counted = (amount: number, word: string): string | false =>
+    amount > 0 && `${number(amount)}${day.partial ? " or more" : ""} ${word}`;
+  const others = day.changes.filter((action) => action !== ChangeAction.PAUSED);
+  const marks: [Tone | "coming" | "pause" | "change", string | false][] = [
     ["bad", counted(day.failed, "failed")],
     ["warning", counted(day.refused, "refused")],
     ["good", counted(day.succeeded, "succeeded")],
     ["busy", counted(day.unfinished, "unfinished")],
     ["quiet", counted(day.cancelled, "cancelled") || (day.skipped && "skipped")],
     ["coming", counted(day.coming, "to come")],
-    ["change", day.changes.map((action) => changeWords[action][0].toLowerCase()).join(", ")],
+    ["pause", day.changes.includes(ChangeAction.PAUSED) && "paused"],
+    ["change", others.map((action) => changeWords[action]?.[0].toLowerCase()).join(", ")],
   ];
   const present = marks.filter(([, text]) => text);
   return (

@@ -15,14 +15,23 @@ import { ScheduleList } from "./schedules.tsx";
 
 function WorkspaceBadge({ workspace }: { workspace: WorkspaceRecord | undefined }): ReactNode {
   const obstacle = obstacleOf(workspace);
-  return <Badge tone={obstacle ? "warning" : "good"}>{(obstacle ?? "active").replace(/^./, (letter) => letter.toUpperCase())}</Badge>;
+  return (
+    <Badge tone={obstacle ? "warning" : "good"}>
+      {(obstacle ?? "active").replace(/^./, (letter) => letter.toUpperCase())}
+    </Badge>
+  );
 }
 
 const idOf = ({ workspace }: ListWorkspacesResponse_Entry): string => workspace?.id ?? "";
-const upToLimit = (value: number): ReactNode => (value === 0 ? <span className="faint nothing">0</span> : `${number(value)}${value < 1000 ? "" : "+"}`);
+const upToLimit = (value: number): ReactNode =>
+  value === 0 ? <span className="faint nothing">0</span> : `${number(value)}${value < 1000 ? "" : "+"}`;
 
 const columns: ColumnOf<ListWorkspacesResponse_Entry>[] = [
-  { title: "Workspace", sort: "main", cell: (entry) => <Lines first={idOf(entry)} link={linkToWorkspace(idOf(entry))} /> },
+  {
+    title: "Workspace",
+    sort: "main",
+    cell: (entry) => <Lines first={idOf(entry)} link={linkToWorkspace(idOf(entry))} />,
+  },
   { title: "State", sort: "state", cell: ({ workspace }) => <WorkspaceBadge workspace={workspace} /> },
   { title: "Zone", sort: "minor", cell: ({ workspace }) => <span className="faint">{workspace?.timeZone}</span> },
   { title: "Schedules", sort: "number", cell: ({ schedules }) => upToLimit(schedules) },
@@ -73,7 +82,9 @@ export function WorkspacePage(): ReactNode {
     );
   }
   const { id, timeZone } = workspace;
-  const [enabled = 0, paused = 0, ended = 0] = (["enabled", "paused", "ended"] as const).map((state) => kinds.reduce((sum, each) => sum + each[state], 0));
+  const [enabled = 0, paused = 0, ended = 0] = (["enabled", "paused", "ended"] as const).map((state) =>
+    kinds.reduce((sum, each) => sum + each[state], 0),
+  );
   const schedules = `${partial ? "At least " : ""}${count(enabled + paused + ended, "schedule")} of ${count(kinds.length, "kind")}`;
   const obstacle = obstacleOf(workspace);
   return (
