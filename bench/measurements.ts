@@ -1,5 +1,6 @@
 import { measureFloor, measurePeer } from "./peers/measure.ts";
 import { besideBlockedCalls, besideCostlyRules, besideHugeRequests } from "./workloads/calls.ts";
+import { consoleScreens } from "./workloads/console.ts";
 import { firstBurst } from "./workloads/first-burst.ts";
 import { idle, longHistory, manySchedules } from "./workloads/large.ts";
 import { operatorReads } from "./workloads/operator.ts";
@@ -32,6 +33,7 @@ export const measurements = {
   million: (count: number) => manySchedules(count * 10),
   history: (count: number) => longHistory(count),
   operator: (count: number) => operatorReads(count * 10),
+  console: (count: number) => consoleScreens(count * 10),
   "catch-up": (count: number) => catchUp(Math.ceil(count * 0.1008)),
   backfill: () => backfillCost(),
   snapshot: (count: number) => besideOpenSnapshot(Math.ceil(count * 0.006)),

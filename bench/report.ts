@@ -153,6 +153,12 @@ function checksOf(results: Results): Check[] {
       atMost: 300,
     },
     {
+      what: "Slowest screen of the console",
+      values: results.console.map((each) => Math.max(...Object.values(each))),
+      ...ms,
+      atMost: 1000,
+    },
+    {
       what: "BatchCreateSchedules",
       values: million.map((each) => each.savedPerSecond),
       unit: " a second",

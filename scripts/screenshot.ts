@@ -1,12 +1,11 @@
 // Makes docs/console.png: the console's overview, on the example as `npm start` first runs it. It needs Chromium on PATH.
 
-import { execFileSync } from "node:child_process";
 import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { chromium } from "playwright-core";
 import { consoleLink, startDevStack } from "../cli/dev/stack.ts";
+import { launchChromium } from "./chromium.ts";
 
 const inCheckout = (path: string): string => fileURLToPath(new URL(`../${path}`, import.meta.url));
 process.env.TENURE_CONFIG = inCheckout("examples/tenure.config.ts");
@@ -14,16 +13,7 @@ process.env.TENURE_CONFIG = inCheckout("examples/tenure.config.ts");
 await using cleanUp = new AsyncDisposableStack();
 const folder = cleanUp.adopt(await mkdtemp(join(tmpdir(), "tenure-")), (path) => rm(path, { recursive: true }));
 const stack = cleanUp.use(await startDevStack(join(folder, "data"), { sql: [], seed: inCheckout("examples/seed.ts") }));
-const browser = cleanUp.use(
-  await chromium.launch({
-    executablePath: execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim(),
-    args: [
-      "--disable-background-networking",
-      "--disable-component-update",
-      "--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1",
-    ],
-  }),
-);
+const browser = cleanUp.use(await launchChromium());
 const page = await browser.newPage({ viewport: { width: 1360, height: 940 }, deviceScaleFactor: 2, timezoneId: "UTC" });
 await page.goto(consoleLink(stack.variables));
 for (const name of ["Runs by outcome", "Runs that will be due"])

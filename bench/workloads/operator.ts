@@ -5,16 +5,12 @@ import { dueIn } from "../harness/burst.ts";
 import { Rig } from "../harness/servers.ts";
 import { median } from "../harness/statistics.ts";
 import { machineToken } from "../harness/tenure.ts";
-import { createSchedules, deploy } from "../tenure/deployment.ts";
+import { createSchedules, deploy, type Deployment } from "../tenure/deployment.ts";
 
-/**
- * Times each list and search of OperatorService, as a client sees it, on `count` schedules with five past runs each. One
- * schedule in a hundred is paused, and one run in fifty has failed. Returns the median of five calls for each, in milliseconds.
- */
-export async function operatorReads(count: number): Promise<Record<string, number>> {
-  await using rig = new Rig();
+/** `count` schedules with five past runs each. One schedule in a hundred is paused, and one run in fifty has failed. */
+export async function deployWithHistory(rig: Rig, count: number): Promise<Deployment> {
   const deployment = await deploy(rig);
-  const { sql, url } = deployment;
+  const { sql } = deployment;
   await createSchedules(deployment, "no-op", count, dueIn(3600));
   await sql.query(`
     insert into tenure.runs (workspace_id, id, schedule_id, kind, occurrence_at, local_time, time_zone, trigger, status, attempts,
@@ -29,7 +25,13 @@ export async function operatorReads(count: number): Promise<Record<string, numbe
     set state = 'paused', pause_reason = 'failures', next_at = null, next_local_time = null, due_at = null, claim_at = null
     where key % 100 = 0`);
   await sql.query("vacuum analyze");
+  return deployment;
+}
 
+/** Times each list and search of OperatorService, as a client sees it. Returns the median of five calls for each, in milliseconds. */
+export async function operatorReads(count: number): Promise<Record<string, number>> {
+  await using rig = new Rig();
+  const { url } = await deployWithHistory(rig, count);
   const operator = createOperatorClient({ url, token: await machineToken() });
   const failed = { kind: "no-op", statuses: [RunStatus.FAILED] };
   const [run] = (await operator.searchRuns({ filter: failed })).runs;

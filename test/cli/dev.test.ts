@@ -5,6 +5,7 @@ import { fileURLToPath } from "node:url";
 import { expect, test } from "vitest";
 import { readEnvFile } from "../../cli/dev/env-file.ts";
 import { isPortFree } from "../../cli/dev/servers/free-port.ts";
+import { createOperatorClient } from "../../sdk/client.ts";
 import { temporaryDirectory } from "../support/directory.ts";
 import { runTenure, spawnProcess, spawnTenure } from "../support/process.ts";
 import { until } from "../support/wait.ts";
@@ -12,12 +13,15 @@ import { until } from "../support/wait.ts";
 const root = fileURLToPath(new URL("../..", import.meta.url));
 const urls = ["TENURE_DATABASE_URL", "TENURE_NATS_URL", "TENURE_SCHEDULER_URL", "TENURE_LIFECYCLE_URL"];
 
-test("npm start runs the example, prints a curl line that works, leaves nothing after Ctrl-C, and keeps its data", async () => {
+test("npm start runs the example, prints a curl line and a link that work, leaves nothing after Ctrl-C, and keeps its data", async () => {
   const dir = join(temporaryDirectory(), "the dev's data");
   const start = () => spawnProcess("npm", ["start", "--ignore-scripts", "--", "--dir", dir], { cwd: root });
   const first = start();
   const [curl] = await first.waitFor(/curl .*\n/);
   expect(JSON.parse(execFileSync("sh", ["-c", curl], { encoding: "utf8" })).schedules.length).toBeGreaterThan(0);
+  const [, url, token] = await first.waitFor(/(http:\S+)\/console\/#token=(\S+)\n/);
+  const { kinds } = await createOperatorClient({ url, token }).listKinds({});
+  expect(kinds.find(({ kind }) => kind === "ledger-sync")).toMatchObject({ paused: { failures: 3 } });
   await first.waitFor(/run succeeded.*demo/);
 
   const env = { ...(await readEnvFile(dir))!, NODE_OPTIONS: "--conditions=tenure-source" };

@@ -1,16 +1,17 @@
 // One deployment, one identity provider and one browser, for every test of the console.
 
-import { execFile, execFileSync } from "node:child_process";
+import { execFile } from "node:child_process";
 import { createServer } from "node:http";
 import { promisify } from "node:util";
 import axe from "axe-core";
 import Provider from "oidc-provider";
-import { type BrowserContextOptions, chromium, type Page } from "playwright-core";
+import type { BrowserContextOptions, Page } from "playwright-core";
 import { expect, onTestFinished } from "vitest";
 import { freePort } from "../../cli/dev/servers/free-port.ts";
 import { authSettings } from "../../libs/shared/auth/settings.ts";
 import { signToken } from "../../libs/shared/auth/sign.ts";
 import { listen } from "../../libs/shared/rpc/listen.ts";
+import { launchChromium } from "../../scripts/chromium.ts";
 import type { Config } from "../../sdk/index.ts";
 import { checkout } from "../packaging/project.ts";
 import { prepareDeployment } from "../scheduler/support/deployment.ts";
@@ -31,6 +32,7 @@ async function startProvider(redirectUri: string): Promise<string> {
       },
     ],
     pkce: { required: () => true },
+    ttl: { AccessToken: 3600, Grant: 3600, IdToken: 3600, Interaction: 3600, RefreshToken: 3600, Session: 3600 },
     issueRefreshToken: () => true,
     conformIdTokenClaims: false,
     claims: { email: ["email"], profile: ["groups"] },
@@ -60,14 +62,7 @@ export async function openSite(kinds: Config["kinds"]) {
     { kinds, auth: { operators: { issuer, clientId: "tenure-console", map } } },
     { TENURE_PORT: String(port) },
   );
-  const browser = await chromium.launch({
-    executablePath: execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim(),
-    args: [
-      "--disable-background-networking",
-      "--disable-component-update",
-      "--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1",
-    ],
-  });
+  const browser = await launchChromium();
   afterFile("clients", () => browser.close());
 
   const tokenFor = (scope: string, seconds = 3600) =>

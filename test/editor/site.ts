@@ -1,7 +1,7 @@
-import { execFileSync } from "node:child_process";
 import { createServer } from "node:http";
-import { chromium, type Page } from "playwright-core";
+import type { Page } from "playwright-core";
 import { listen } from "../../libs/shared/rpc/listen.ts";
+import { launchChromium } from "../../scripts/chromium.ts";
 import { defineConfig } from "../../sdk/index.ts";
 import { prepareDeployment } from "../scheduler/support/deployment.ts";
 import { afterFile } from "../support/cleanup.ts";
@@ -18,7 +18,7 @@ export interface Opening {
   attributes?: Record<string, string | object | undefined>;
   /** In place of the form. */
   body?: string;
-  browser?: Parameters<Awaited<ReturnType<typeof chromium.launch>>["newPage"]>[0];
+  browser?: Parameters<Awaited<ReturnType<typeof launchChromium>>["newPage"]>[0];
 }
 
 /** A deployment at noon on Friday 1 March 2030, and a site on another origin whose pages have a strict policy. */
@@ -41,15 +41,7 @@ export async function startSite(files: Record<string, string> = {}) {
   const token = await deployment.userToken("ada", ["billing.read", "billing.create"]);
   policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src http://127.0.0.1:*";
 
-  const browser = await chromium.launch({
-    executablePath: execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim(),
-    args: [
-      "--disable-gpu",
-      "--disable-background-networking",
-      "--disable-component-update",
-      "--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1",
-    ],
-  });
+  const browser = await launchChromium();
   afterFile("clients", async () => {
     await browser.close();
     site.close();

@@ -1,10 +1,9 @@
-import { execFileSync } from "node:child_process";
 import { createServer } from "node:http";
 import { fileURLToPath } from "node:url";
 import { build } from "esbuild";
-import { chromium } from "playwright-core";
 import { afterAll, expect, test } from "vitest";
 import { listen } from "../../libs/shared/rpc/listen.ts";
+import { launchChromium } from "../../scripts/chromium.ts";
 import { prepareDeployment } from "../scheduler/support/deployment.ts";
 import { needDebianPackages } from "../support/debian-packages.ts";
 
@@ -28,14 +27,7 @@ const site = createServer((request, response) => {
       .end('<output></output><script type="module" src="/page.js"></script>');
 });
 const origin = `http://127.0.0.1:${await listen(site, { host: "127.0.0.1", port: 0 }, "the test")}`;
-const browser = await chromium.launch({
-  executablePath: execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim(),
-  args: [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1",
-  ],
-});
+const browser = await launchChromium();
 afterAll(async () => {
   await browser.close();
   site.close();

@@ -26,6 +26,10 @@ test.each([
 
   const dev = spawnProcess("npx", ["tenure", "dev", "--sql", "schema.sql"], { cwd: project, env: userEnv });
   await dev.waitFor("Tenure is ready");
+  const [link] = await dev.waitFor(/http:\S+\/console\//);
+  const [, script] = /src="([^"]+)"/.exec(await (await fetch(link)).text())!;
+  expect(await (await fetch(new URL(script, link))).text()).toContain("Sign in to Tenure");
+  expect(existsSync(join(project, "node_modules/react"))).toBe(false);
   const run = (script: string) => shell(project, `. .tenure/env; ${script}`);
   await run(`npx tenure schedules create close --kind billing --once-at 2020-01-31T17:00Z --payload '{"seats":3}'`);
   await dev.waitFor(/run succeeded .*schedule=close/);

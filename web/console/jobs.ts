@@ -4,6 +4,7 @@
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import { type ActionBatch, type RunFilterSchema, RunStatus, type ScheduleFilterSchema } from "tenure/client";
 import { operator } from "./api.ts";
+import { isMoved } from "./words.ts";
 
 type Plain<Init> = Exclude<Init, { $typeName: string }>;
 export type RunFilter = Plain<MessageInitShape<typeof RunFilterSchema>>;
@@ -32,12 +33,14 @@ type Call<Filter> = (
 
 async function counted<Filter extends { kind?: string }>(call: Call<Filter>, filters: readonly Filter[]): Promise<Job> {
   const { time: until } = await operator.getOperator({});
-  const parts = filters.map(async (given) => {
-    const filter = { ...given, until };
-    const { batch } = await call({ filter, countOnly: true });
-    const step: Step = async (answers, pageToken) => (await call({ ...answers, filter, pageToken })).batch;
-    return { kind: filter.kind, matched: batch?.matched ?? 0, step };
-  });
+  const parts = filters
+    .filter(({ kind }) => !isMoved(kind))
+    .map(async (given) => {
+      const filter = { ...given, until };
+      const { batch } = await call({ filter, countOnly: true });
+      const step: Step = async (answers, pageToken) => (await call({ ...answers, filter, pageToken })).batch;
+      return { kind: filter.kind, matched: batch?.matched ?? 0, step };
+    });
   return { parts: (await Promise.all(parts)).filter(({ matched }) => matched > 0) };
 }
 
@@ -72,7 +75,7 @@ export async function countCancel(filters: RunFilter[]): Promise<Job> {
   for (const filter of filters) {
     do {
       const page = await operator.searchRuns({ filter: { ...filter, statuses }, pageSize: 200, pageToken });
-      for (const run of page.runs) runs.set(run.id, run);
+      for (const run of page.runs) if (!isMoved(run.kind)) runs.set(run.id, run);
       pageToken = page.nextPageToken;
     } while (pageToken !== "" && runs.size < mostCancelled);
     if (pageToken !== "") break;

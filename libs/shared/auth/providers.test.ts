@@ -227,7 +227,7 @@ const samples = {
   "Amazon Cognito": {
     ada: {
       sub: "ada",
-      client_id: "CONSOLE_CLIENT_ID",
+      client_id: "APP_CLIENT_ID",
       token_use: "access",
       workspace: "acme",
       scope: "openid tenure/platform",

@@ -8,16 +8,16 @@ import { type ColumnOf, List, paging } from "../parts/list.tsx";
 import { msOf, TimeAndAgo } from "../time.tsx";
 import { count } from "../words.ts";
 
-/** Each action in the past tense, and what it counts. */
+/** Each action, and what it counts. One on runs or schedules is recorded as it begins, and may have been stopped. */
 const actions: Record<string, [verb: string, noun?: string]> = {
   hold: ["Held"],
   release: ["Released"],
   rename: ["Renamed"],
-  retry: ["Retried", "run"],
-  cancel: ["Cancelled", "run"],
-  pause: ["Paused", "schedule"],
-  resume: ["Resumed", "schedule"],
-  catch_up: ["Caught up", "schedule"],
+  retry: ["Asked to retry", "run"],
+  cancel: ["Asked to cancel", "run"],
+  pause: ["Asked to pause", "schedule"],
+  resume: ["Asked to resume", "schedule"],
+  catch_up: ["Asked to catch up", "schedule"],
   redrive: ["Redrove", "dead letter"],
   drop: ["Dropped", "dead letter"],
 };

@@ -48,13 +48,13 @@ interface Series {
 const sum = (values: Series["values"]): number => values.reduce<number>((total, each) => total + (each ?? 0), 0);
 const compact = new Intl.NumberFormat("en-GB", { notation: "compact" });
 
-function Figure({ name, value, isEstimate }: { name: string; value: ReactNode; isEstimate: boolean }): ReactNode {
+function Figure({ name, value, isEstimate }: { name: string; value: number | string; isEstimate: boolean }): ReactNode {
   return (
     <div>
       <dt>{name}</dt>
       <dd>
         {isEstimate && "≈ "}
-        {value}
+        {typeof value === "string" ? value : number(isEstimate ? Number(value.toPrecision(2)) : value)}
       </dd>
     </div>
   );
@@ -88,12 +88,8 @@ const Outcomes = memo(function Outcomes({ data, zone }: { data: GetOutcomesRespo
   return (
     <>
       <dl className="figures">
-        <Figure name="Succeeded" value={number(total("succeeded"))} isEstimate={estimated} />
-        <Figure
-          name="Failed or refused"
-          value={number(total("failed") + total("refused"))}
-          isEstimate={!failuresExact}
-        />
+        <Figure name="Succeeded" value={total("succeeded")} isEstimate={estimated} />
+        <Figure name="Failed or refused" value={total("failed") + total("refused")} isEstimate={!failuresExact} />
         {lateness && <Figure name="95% started within" value={duration(lateness.p95Seconds)} isEstimate={estimated} />}
       </dl>
       <Chart label="Runs by outcome" {...{ times, zone, series }} height={116} hidesTimes />
@@ -134,8 +130,8 @@ const Forecast = memo(function Forecast({
   return (
     <>
       <dl className="figures">
-        <Figure name="Will be due" value={number(sum(totals))} isEstimate={estimated} />
-        <Figure name={`Peak, from ${peakTime}`} value={number(peak)} isEstimate={estimated} />
+        <Figure name="Will be due" value={sum(totals)} isEstimate={estimated} />
+        <Figure name={`Peak, from ${peakTime}`} value={peak} isEstimate={estimated} />
       </dl>
       <Chart label="Runs that will be due" {...{ times, zone, series }} height={192} />
       <Legend series={series} />

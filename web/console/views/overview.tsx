@@ -13,6 +13,9 @@ import { Time } from "../time.tsx";
 import { count, duration, number, type Tone } from "../words.ts";
 import { Charts } from "./charts.tsx";
 
+/** ListKinds counts no more than these. */
+const mostFailures = 20_000;
+
 export function Overview(): ReactNode {
   const { kind: only } = useParameters();
   const query = useQuery(rpc.listKinds, {});
@@ -20,12 +23,17 @@ export function Overview(): ReactNode {
   const kinds = query.data?.kinds
     .filter(({ kind }) => kind === (only || kind))
     .sort((one, other) => rank(other) - rank(one));
+  const isCut =
+    (query.data?.kinds ?? []).reduce((sum, { failed, refused }) => sum + failed + refused, 0) >= mostFailures;
   return (
     <Page title="Overview" summary="Every kind of work, across all workspaces." actions={<KindFilter />}>
-      {kinds && <Attention kinds={kinds} deadLetters={only ? 0 : deadLetters} />}
+      {kinds && <Attention kinds={kinds} deadLetters={only ? 0 : deadLetters} isCut={isCut} />}
       {/* The charts wait, or they would be pushed down as the list above them arrives. */}
       {kinds && <Charts kind={only} />}
-      <Card title="Kinds" aside="Failed and refused runs are of the last 24 hours">
+      <Card
+        title="Kinds"
+        aside={`Failed and refused runs are ${isCut ? `the latest ${number(mostFailures)}` : "of the last 24 hours"}`}
+      >
         {kinds === undefined ? <Pending query={query} rows={8} /> : <Stale query={query} />}
         {kinds?.length === 0 && (
           <Empty icon={Boxes} title={only ? "There is no such kind" : "No kinds yet"}>
@@ -148,6 +156,13 @@ function HoldOrRelease({ health: { kind, hold, breakerOpenTime } }: { health: Ki
   );
 }
 
+interface Troubles {
+  kinds: KindHealth[];
+  deadLetters: number;
+  /** True if more runs may have failed than the scheduler counts. */
+  isCut: boolean;
+}
+
 interface Concern {
   tone: Tone;
   subject: string;
@@ -155,7 +170,7 @@ interface Concern {
   link: string;
 }
 
-function concernsOf(kinds: KindHealth[], deadLetters: number): Concern[] {
+function concernsOf({ kinds, deadLetters, isCut }: Troubles): Concern[] {
   const problems = kinds.flatMap(({ kind, problems, hold, invalidPayloads, paused }) => {
     const link =
       invalidPayloads > 0
@@ -178,7 +193,7 @@ function concernsOf(kinds: KindHealth[], deadLetters: number): Concern[] {
     ...note(
       total(({ failed }) => failed),
       "run",
-      "failed in the last 24 hours, with no retry since",
+      `${isCut ? "or more " : ""}failed in the last 24 hours, with no retry since`,
       linkTo("runs", { kind, status: "failed" }),
     ),
     ...note(
@@ -191,9 +206,9 @@ function concernsOf(kinds: KindHealth[], deadLetters: number): Concern[] {
   ];
 }
 
-function Attention({ kinds, deadLetters }: { kinds: KindHealth[]; deadLetters: number }): ReactNode {
-  const concerns = concernsOf(kinds, deadLetters);
-  if (concerns.length === 0) return kinds.length > 0 && <Notice tone="good">Nothing needs attention.</Notice>;
+function Attention(troubles: Troubles): ReactNode {
+  const concerns = concernsOf(troubles);
+  if (concerns.length === 0) return troubles.kinds.length > 0 && <Notice tone="good">Nothing needs attention.</Notice>;
   return (
     <Card title="Needs attention">
       <ul className="concerns">

@@ -8,7 +8,7 @@ import { rpc } from "../api.ts";
 import { Action } from "../parts/dialog.tsx";
 import { Card, Facts, Notice, obstacleOf, Page, Pending, ScheduleBadge, Stale } from "../parts/layout.tsx";
 import { Time } from "../time.tsx";
-import { count, duration, missedRunsWords, overlapWords } from "../words.ts";
+import { count, duration, isMoved, missedRunsWords, overlapWords } from "../words.ts";
 import { EditDialog } from "./edit-dialog.tsx";
 import { BackfillDialog, PauseDialog, ResumeDialog, RunNowDialog } from "./schedule-dialogs.tsx";
 import { Month, Timeline } from "./timeline.tsx";
@@ -74,10 +74,15 @@ export function SchedulePage(): ReactNode {
           description || "Its rule cannot be read."
         )
       }
-      actions={actions}
+      actions={!isMoved(kind) && actions}
     >
       <Stale query={query} />
-      {obstacle && (
+      {isMoved(kind) && (
+        <Notice tone="warning">
+          Its workspace has been moved to another database, or is being. It runs and is changed there.
+        </Notice>
+      )}
+      {obstacle && !isMoved(kind) && (
         <Notice tone="warning">
           Its workspace is {obstacle}, so nothing runs, and it can only be paused or resumed.
         </Notice>
