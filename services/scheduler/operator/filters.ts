@@ -193,7 +193,7 @@ export function runSources(filter: CheckedRunFilter): Source[] {
 }
 
 /** Of a row `s` of `tenure.schedules`. */
-export function matchesSchedule(filter: ScheduleFilter): FragmentSqlToken {
+function matchesSchedule(filter: ScheduleFilter): FragmentSqlToken {
   const { kind, scheduleId, text, state, pauseReason, pausedBy } = filter;
   return allOf(
     kind && sql.fragment`s.kind = ${kind}`,

@@ -65,7 +65,7 @@ const outcomeSeries = [
   ["failed", "Failed", "var(--bad-mark)"],
   ["refused", "Refused", "var(--warning-mark)"],
   ["succeeded", "Succeeded", "var(--chart-good)"],
-  ["unfinished", "Unfinished", "var(--chart-1)"],
+  ["unfinished", "Unfinished", "var(--chart-2)"],
   ["cancelled", "Cancelled", "var(--chart-rest)"],
 ] as const;
 

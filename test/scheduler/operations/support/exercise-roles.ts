@@ -148,6 +148,16 @@ export const exercises: Record<string, (stage: Stage) => Promise<void>> = {
     await operator.cancelRuns({ filter: { kind: "outside" } });
     await operator.releaseKind({ kind: "outside" });
     await operator.listOperatorActions({});
+    const late = { workspaceId, scheduleId: "late" };
+    await Promise.all([
+      operator.getOutcomes({}),
+      operator.getForecast({}),
+      operator.listWorkspaces({}),
+      operator.getWorkspace({ workspaceId }),
+      operator.describeSchedule(late),
+      operator.getTimeline(late),
+      operator.countDays({ ...late, midnights: [{ seconds: 0n }, { seconds: 86_400n }] }),
+    ]);
   },
 
   async tenure_worker(stage) {
