@@ -141,8 +141,9 @@ export async function readCatalogText(tx: Transaction, record: string): Promise<
                                            when 'v' then 'view' else 'materialized' end end,
           'inExtension', exists (
             select from pg_depend where classid = 'pg_class'::regclass and objid = r.oid and deptype = 'e'),
-          'columnar', exists (
-            select from pg_class p join pg_am am on am.oid = p.relam where p.oid = any (r.family) and am.amname = 'columnar'),
+          'columnar', r.oid in (
+            select coalesce(pg_partition_root(p.oid)::oid, p.oid) from pg_class p join pg_am am on am.oid = p.relam
+            where am.amname = 'columnar'),
           'indexes', array(
             select json_build_object('columns', k.names, 'unique', i.indisunique and k.plain, 'primary', i.indisprimary)
             from pg_index i join pg_class ic on ic.oid = i.indexrelid join pg_am am on am.oid = ic.relam,
