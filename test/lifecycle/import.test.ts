@@ -185,6 +185,7 @@ const shop = `
   create table plans (id int primary key); insert into plans values (1);
   create table orders (id int primary key, ws text, plan int references plans, code varchar(5), total numeric(8, 2) check (total >= 0),
                        copy_of int references orders, pin text);
+  alter table orders drop constraint orders_pkey cascade, add primary key (id) include (pin), add foreign key (copy_of) references orders;
   create unique index orders_code on orders (lower(code)) where total > 0;
   create table lines (id int primary key, order_id int not null references orders);
   insert into orders values (1, 'ours', 1, 'a', 1.50, null, 'x'), (2, 'ours', null, 'b', 0, 1, 'x'), (9, 'theirs', 1, 'z', 9, null, 'x');

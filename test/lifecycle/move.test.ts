@@ -165,6 +165,9 @@ test("a move keeps secrets, history and queued runs, and each day is billed once
   expect(await a.effects()).toEqual(["03-01", "03-02", "03-05"]);
 
   await b.set("active");
+  await expect(cancelMove(a.client, b.client, workspaceId)).rejects.toMatchObject(
+    refusal("move_conflict", "is active"),
+  );
   await b.workUntil("03-05");
   await b.set("provisioning");
   await expect(cancelMove(a.client, b.client, workspaceId)).rejects.toMatchObject(
@@ -198,6 +201,11 @@ test("a move that is cut off in any state can be cancelled, and never leaves bot
       await expect(a.erase(), state).rejects.toMatchObject(refusal("move_unfinished", "cannot be erased"));
       const batch = { workspaceId, participant: "app" };
       await expect(a.client.purge(batch), state).rejects.toMatchObject(refusal("move_unfinished"));
+      await a.set("active", "suspended");
+    }
+    if (state === "leaving") {
+      await a.set("active");
+      await expect(move()).rejects.toMatchObject(refusal("wrong_standing", "schedules stay stopped"));
       await a.set("active", "suspended");
     }
     if (!state.endsWith("ing"))

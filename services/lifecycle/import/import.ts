@@ -192,8 +192,14 @@ export async function checkPart(context: ImportContext, request: PartRequest): P
         ...ownershipSearches(setting, scratch),
         ...missingSearches(setting, scratch),
       ]);
-      const present = await removePresent(tx, scratch, workspaceId, keeping(setting, load.binding));
-      const conflicts = await runSearches(tx, model, conflictSearches(setting, scratch, facts));
+      const findConflicts = (): Promise<Obstacle[]> =>
+        runSearches(tx, model, conflictSearches(setting, scratch, facts));
+      // A row that is already there has a key that is taken. Mostly none is, which saves looking each row up twice.
+      const isAllNew = load.key.length > 0 && !mayBeShared(load.binding) && (await findConflicts()).length === 0;
+      const present = isAllNew
+        ? addDigests([])
+        : await removePresent(tx, scratch, workspaceId, keeping(setting, load.binding));
+      const conflicts = isAllNew ? [] : await findConflicts();
       return { obstacles: [...conflicts, ...ties], digest, present, sequenceKeys, ...sets };
     });
   } catch (error) {

@@ -36,7 +36,8 @@ export interface InsertFacts {
 /** One for each table, in order. */
 export function readInsertFacts(tx: Transaction, tables: readonly Table[]): Promise<readonly InsertFacts[]> {
   const columnsUnder = sql.fragment`
-    select refobjsubid from pg_depend where classid = 'pg_class'::regclass and objid = i.indexrelid and refobjid = t.oid`;
+    select refobjsubid from pg_depend where classid = 'pg_class'::regclass and objid = i.indexrelid and refobjid = t.oid
+      and (i.indexprs is not null or i.indpred is not null)`;
   return tx.any(typed<InsertFacts>`
     select has_any_column_privilege(t.oid, 'insert') as "mayInsert",
       to_json(array(
@@ -51,7 +52,7 @@ export function readInsertFacts(tx: Transaction, tables: readonly Table[]): Prom
           'expressions', array(select pg_get_indexdef(i.indexrelid, n, false) from generate_series(1, i.indnkeyatts) n),
           'predicate', coalesce(pg_get_expr(i.indpred, t.oid), 'true'),
           'columns', array(select attname from pg_attribute
-                           where attrelid = t.oid and (attnum = any (i.indkey) or attnum in (${columnsUnder}))))
+                           where attrelid = t.oid and (attnum = any (i.indkey[0:i.indnkeyatts - 1]) or attnum in (${columnsUnder}))))
         from pg_index i where i.indrelid = t.oid and i.indisunique and i.indisvalid order by i.indexrelid)) as "uniqueIndexes",
       to_json(array(
         select json_build_object(

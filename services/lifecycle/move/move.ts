@@ -6,7 +6,7 @@ import { randomUUID } from "node:crypto";
 import { sql } from "slonik";
 import type { Transaction } from "../../../libs/shared/database/database.ts";
 import { typed } from "../../../libs/shared/database/statements.ts";
-import { failedPrecondition, invalidArgument } from "../../../libs/shared/errors.ts";
+import { failedPrecondition, invalidArgument, type TenureError } from "../../../libs/shared/errors.ts";
 import type { Participant, SchedulerTransfer } from "../../../libs/shared/participant.ts";
 import type { Declarations, Model } from "../participants/model.ts";
 import { obstacle, type Obstacle } from "../preflight/obstacles.ts";
@@ -51,7 +51,7 @@ const transitions: Record<MoveState, Transition> = {
   staying: { from: ["leaving", "handed_over", "left"], fence: false },
   arriving: { from: ["none"], begins: true, needs: "provisioning" },
   arrived: { from: ["arriving"], fence: false },
-  abandoned: { from: ["arriving", "arrived"], needs: "provisioning", fence: true },
+  abandoned: { from: ["arriving", "arrived"], fence: true },
 };
 
 export function getMove(context: StepContext, { workspaceId }: { workspaceId: string }): Promise<MoveSide> {
@@ -90,19 +90,13 @@ export function advanceMove(context: StepContext, scheduler: SchedulerTransfer, 
       const message = `The workspace is ${workspace.standing} on the source, whose rows may already be erased, so it cannot stay there`;
       throw failedPrecondition("wrong_standing", message);
     }
+    const isGivingBack = state === "abandoned" && now?.state === "arrived";
+    if (isGivingBack && workspace.standing !== "provisioning") throw inUse(`is ${workspace.standing}`);
     if (fence !== undefined && !(await scheduler.setFence(tx, workspace.id, fence))) {
       const message = "Runs of the workspace have yet to end, or to be settled by a scheduler; nothing was changed";
       throw failedPrecondition("runs_running", message);
     }
-    if (
-      state === "abandoned" &&
-      now?.state === "arrived" &&
-      (await scheduler.hasRunSince(tx, workspace.id, now.time))
-    ) {
-      const message =
-        "Runs of the workspace have started on the target, so the source would repeat them; move it back instead";
-      throw failedPrecondition("move_conflict", message);
-    }
+    if (isGivingBack && (await scheduler.hasRunSince(tx, workspace.id, now.time))) throw inUse("has had runs");
 
     const move = { state, id: begins && !isRepeat ? randomUUID() : (now as Move).id, otherId };
     await tx.query(
@@ -115,6 +109,11 @@ export function advanceMove(context: StepContext, scheduler: SchedulerTransfer, 
     );
     return move;
   });
+}
+
+function inUse(sign: string): TenureError {
+  const message = `The workspace ${sign} here, so the source no longer has all that it did; move it back instead`;
+  return failedPrecondition("move_conflict", message);
 }
 
 export function requireStanding({ id, standing, status }: WorkspaceState, needs: "suspended" | "provisioning"): void {

@@ -119,13 +119,14 @@ export class CheckedImport {
 
     // The only rows that may be there are those of an earlier try. What was found says that only if every part was read.
     const isUnread = obstacles.length >= mostObstacles || obstacles.some(({ table }) => table === "");
-    const others: Obstacle[] = [];
+    const occupied = new Set<ImportedTable>();
     await this.#sideBySide(isUnread ? [] : tables.filter((table) => table.rows > 0 && !table.shared), async (table) => {
-      if (await this.#readsAs(table, this.#total(table, "present"))) return;
-      const message = `The workspace already has rows in ${table.name} that are not the export's; erase it here first and, if the table is retained, delete them yourself`;
-      others.push(obstacle("workspace_has_rows", message));
+      if (!(await this.#readsAs(table, this.#total(table, "present")))) occupied.add(table);
     });
-    return others.length > 0 ? others : obstacles.length > 0 ? obstacles : unmatched(has, needs);
+    if (occupied.size === 0) return obstacles.length > 0 ? obstacles : unmatched(has, needs);
+    const names = tables.filter((table) => occupied.has(table)).map(({ name }) => name);
+    const message = `The workspace already has rows that are not the export's, in ${names.join(", ")}; erase it in the target database first, and delete any retained rows yourself`;
+    return [obstacle("workspace_has_rows", message)];
   }
 
   async load(): Promise<void> {

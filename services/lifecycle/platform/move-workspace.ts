@@ -45,11 +45,9 @@ export async function moveWorkspace(
       throw failedPrecondition("move_conflict", "The move is being cancelled; run the cancellation again");
     if (options.dryRun) return { workspaceId, copied };
   } else {
-    requireFreeTarget(here, there);
+    requireReady(here, there, options);
     if (options.dryRun)
       return { workspaceId, copied: (await stageCopy(source, target, workspaceId, options)).checked.report };
-    requireStanding(here.workspace, "suspended");
-    requireStanding(there.workspace, "provisioning");
     const { id } = await leave(source, workspaceId, options);
     const { checked, requireUnchanged } = await stageCopy(source, target, workspaceId, options).catch(
       async (error: unknown) => {
@@ -119,6 +117,17 @@ function requireCopyOf({ id, otherId }: Move, { move }: MoveSide): void {
   const message =
     "The workspace was handed over to a copy that this target does not have: it is in another database, has moved on, or was erased";
   throw failedPrecondition("move_conflict", message);
+}
+
+function requireReady(here: MoveSide, there: MoveSide, { dryRun }: MoveOptions): void {
+  try {
+    requireFreeTarget(here, there);
+    if (dryRun) return;
+    requireStanding(here.workspace, "suspended");
+    requireStanding(there.workspace, "provisioning");
+  } catch (error) {
+    throw here.move?.state === "leaving" ? unfinished(error) : error;
+  }
 }
 
 function requireFreeTarget(here: MoveSide, { move }: MoveSide): void {
