@@ -58,12 +58,14 @@ export class CheckedImport {
   readonly #options: ImportOptions;
   readonly #plan: ImportPlan;
   readonly #request: { workspaceId: string; source: ImportSource };
-  readonly #found = new Map<ImportedTable, Pick<PartFindings, "digest" | "present" | "sequenceKeys">[]>();
+  /** In the plan's order, whichever part was checked first. */
+  readonly #found: Map<ImportedTable, PartFindings[]>;
 
   private constructor(client: LifecycleClient, options: ImportOptions, plan: ImportPlan, source: ImportSource) {
     this.#client = client;
     this.#options = options;
     this.#plan = plan;
+    this.#found = new Map(plan.tables.map((table) => [table, []]));
     this.#request = { workspaceId: plan.workspace.id, source: { ...source, manifestSha256: plan.manifestSha256 } };
   }
 
@@ -99,23 +101,21 @@ export class CheckedImport {
   }
 
   #total(table: ImportedTable, which: "digest" | "present"): Digest {
-    return addDigests(this.#found.get(table)?.map((found) => found[which]) ?? []);
+    return addDigests(this.#found.get(table)?.flatMap((found) => found[which]) ?? []);
   }
 
   async #check(): Promise<Obstacle[]> {
     const { tables } = this.#plan;
-    const obstacles: Obstacle[] = [];
-    const [has, needs]: [KeySet[], KeySet[]] = [[], []];
-    let rows = 0;
+    let [rows, faults] = [0, 0];
     await this.#sideBySide(partsOf(tables), async ({ table, part }) => {
-      if (obstacles.length >= mostObstacles) return;
-      const { digest, present, sequenceKeys, ...found } = await this.#checkPart(table, part);
-      this.#found.set(table, [...(this.#found.get(table) ?? []), { digest, present, sequenceKeys }]);
-      obstacles.push(...found.obstacles);
-      has.push(...found.has);
-      needs.push(...found.needs);
-      this.#progress(`checking ${table.name}`, (rows += digest.rows));
+      if (faults >= mostObstacles) return;
+      const found = await this.#checkPart(table, part);
+      (this.#found.get(table) as PartFindings[])[part] = found;
+      faults += found.obstacles.length;
+      this.#progress(`checking ${table.name}`, (rows += found.digest.rows));
     });
+    const findings = [...this.#found.values()].flat();
+    const obstacles = findings.flatMap((found) => found.obstacles);
 
     // The only rows that may be there are those of an earlier try. What was found says that only if every part was read.
     const isUnread = obstacles.length >= mostObstacles || obstacles.some(({ table }) => table === "");
@@ -123,7 +123,7 @@ export class CheckedImport {
     await this.#sideBySide(isUnread ? [] : tables.filter((table) => table.rows > 0 && !table.shared), async (table) => {
       if (!(await this.#readsAs(table, this.#total(table, "present")))) occupied.add(table);
     });
-    if (occupied.size === 0) return obstacles.length > 0 ? obstacles : unmatched(has, needs);
+    if (occupied.size === 0) return obstacles.length > 0 ? obstacles : unmatched(findings);
     const names = tables.filter((table) => occupied.has(table)).map(({ name }) => name);
     const message = `The workspace already has rows that are not the export's, in ${names.join(", ")}; erase it in the target database first, and delete any retained rows yourself`;
     return [obstacle("workspace_has_rows", message)];
@@ -206,7 +206,8 @@ function partsOf(tables: readonly ImportedTable[]): { table: ImportedTable; part
 }
 
 /** The foreign keys along which rows point at keys that no part has. Both sides are sorted, and walked together. */
-function unmatched(has: readonly KeySet[], needs: readonly KeySet[]): Obstacle[] {
+function unmatched(findings: readonly PartFindings[]): Obstacle[] {
+  const [has, needs] = [findings.flatMap((found) => found.has), findings.flatMap((found) => found.needs)];
   const sorted = (sets: readonly KeySet[] = []): BigInt64Array =>
     new BigInt64Array(new Uint8Array(Buffer.concat(sets.map(({ hashes }) => hashes))).buffer).sort();
   const offered = Map.groupBy(has, ({ name }) => name);
