@@ -4,7 +4,7 @@ import { startPostgres } from "../../cli/dev/servers/postgres.ts";
 import { checkConfig, eraseWorkspace } from "../../sdk/index.ts";
 import { temporaryDirectory } from "../support/directory.ts";
 import { queryOnce } from "../support/query-once.ts";
-import { direct, refusal, serve } from "./harness.ts";
+import { direct, refusal, serve, setUp } from "./harness.ts";
 
 test("5,000 partitions are checked, exported and erased on a server with default settings", async () => {
   const postgres = await startPostgres({
@@ -43,4 +43,32 @@ test("5,000 partitions are checked, exported and erased on a server with default
   await query("update devices set ws = 'theirs'");
   expect(await eraseWorkspace(t.client, "ours")).toMatchObject({ deletedRows: 500, after: { totalRows: 0 } });
   expect((await t.client.inventory({ ...t.target, workspaceId: "theirs" })).totalRows).toBe(9502);
+}, 900_000);
+
+// A plan that reads one of these tables for each row of another would have billions of steps.
+test("chains and cycles of 100,000 rows are imported into tables whose statistics know only another workspace", async () => {
+  const fill = (workspace: string, first: number, last: number) => `
+    insert into users select generate_series(${first}, ${last});
+    insert into orders select n, '${workspace}', n from generate_series(${first}, ${last}) n;
+    insert into lines select md5(n::text)::uuid, n from generate_series(${first}, ${last}) n;
+    insert into comments select n, '${workspace}', nullif(n - 1, ${first - 1}), least(n + 1, ${last}) from generate_series(${first}, ${last}) n`;
+  const t = await setUp(
+    `create table users (id int primary key); create table orders (id int primary key, ws text, buyer int);
+     create table lines (id uuid primary key, order_id int); create table comments (id int primary key, ws text, before int, after int);
+     ${fill("ours", 1, 100_000)};
+     create index on orders (ws); create index on orders (buyer); create index on lines (order_id); create index on comments (ws, id);
+     alter table orders add foreign key (buyer) references users; alter table lines add foreign key (order_id) references orders;
+     alter table comments add foreign key (before) references comments, add foreign key (after) references comments; analyze`,
+    {
+      "public.users": { ownedBy: "public.orders.buyer" },
+      "public.orders": direct,
+      "public.lines": { through: "order_id" },
+      "public.comments": direct,
+    },
+  );
+  await t.exportWhole({ prefix: "p" });
+  await t.query(`truncate users, orders, lines, comments; ${fill("theirs", 200_001, 210_000)}; analyze`);
+  await t.setStanding("provisioning");
+  await t.importFrom("p");
+  expect(await Promise.all(["users", "orders", "lines", "comments"].map(t.count))).toEqual(Array(4).fill(110_000));
 }, 900_000);

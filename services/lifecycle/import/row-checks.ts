@@ -51,7 +51,12 @@ function hits({ model, workspaceId }: Setting, key: ForeignKey, condition: Sql, 
   };
   const from = scratch ? besideReal(scratch, row) : source(key.to.table, row);
   const within = scratch ? always : withinShard(model.bindings.get(key.to.table), workspaceId);
-  return sql.fragment`exists (select 1 from ${from} where ${within} and ${pointsAt(whole, other, row)} and ${condition})`;
+  const pointedAt = sql.fragment`select 1 from ${from} where ${within} and ${pointsAt(whole, other, row)}`;
+  // Citus needs a form that it can turn into a join.
+  if (key.from.table.sharding !== undefined) return sql.fragment`exists (${pointedAt} and ${condition})`;
+  // No statistics know of the rows that are being loaded, so a join could be planned to read one table for each row of
+  // the other. IS TRUE leaves the planner only the key's index, or a hash of the whole table.
+  return sql.fragment`(exists (${pointedAt} and (${condition}) is true) is true)`;
 }
 
 /** True for the rows of `target`, called `row`, that a row of this workspace may point at along the key. */

@@ -39,6 +39,17 @@ export async function createScratch(tx: Transaction, load: Load, number = 0): Pr
   await tx.query(sql.unsafe`
     create temporary table ${sql.identifier(path)} (like ${sql.identifier(real.path)} including constraints) on commit drop`);
   if (changes.length > 0) await tx.query(sql.unsafe`alter table ${sql.identifier(path)} ${list(changes)}`);
+  // Rows that go in together are looked for by the keys between them.
+  const targets = real.incoming.filter(
+    ({ from, to, weakness }) =>
+      weakness === null &&
+      load.cycle.some(({ binding }) => binding.table === from.table) &&
+      to.columns.every((column) => load.columns.includes(column)),
+  );
+  for (const { columns } of new Map(
+    targets.map(({ to }) => [String(to.columns.map(({ number }) => number)), to]),
+  ).values())
+    await tx.query(sql.unsafe`create index on ${sql.identifier(path)} (${namesOf(columns)})`);
   const indexes = real.indexes.filter(({ columns }) =>
     columns.every((each) => load.columns.some(({ name }) => name === each)),
   );
