@@ -460,6 +460,10 @@ test("the files have a strict policy, and nothing else is served", async () => {
     "gzip",
     expect.stringContaining("immutable"),
   ]);
+  const browser = await visit("", null);
+  const unwatched = await browser.context().newPage();
+  await unwatched.goto(browser.url());
+  await expect(unwatched.evaluate(() => (document.body.innerHTML = "<b>"))).rejects.toThrow("TrustedHTML");
   expect((await get("/console")).headers.get("location")).toBe("/console/");
   for (const path of ["/console/assets/old.js", "/console/..%2F..%2F..%2Fpackage.json"])
     expect((await get(path)).status).toBe(404);
@@ -506,4 +510,6 @@ test.each([
   await page.evaluate(() => localStorage.clear());
   await page.reload();
   await check("sign-in");
+  await page.getByText("Operator token").evaluate((label) => (label.style.color = "light-dark(#eee, #222)"));
+  expect(await barriersOf(page)).toEqual([expect.stringMatching(/^color-contrast/)]);
 });

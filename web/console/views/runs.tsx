@@ -129,7 +129,7 @@ export function Runs(): ReactNode {
             </Empty>
           ) : (
             <Empty icon={CircleCheck} title={`There are no ${title.toLowerCase()} runs`}>
-              One appears here by itself, in whichever workspace it is.
+              This list covers every workspace, and updates by itself.
             </Empty>
           )
         }

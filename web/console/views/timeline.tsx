@@ -204,7 +204,9 @@ function ChangeEntry({
         {action === ChangeAction.EDITED &&
           fields.map(({ name, before, after }) => (
             <p key={name} className="difference">
-              <span className="faint">{name.replace("recurrence.", "").replaceAll("_", " ")}</span>{" "}
+              <span className="faint">
+                {name.replace("recurrence.", "").replace("rrule", "rule").replaceAll("_", " ")}
+              </span>{" "}
               {before && <del>{before}</del>} {after && <ins>{after}</ins>}
             </p>
           ))}

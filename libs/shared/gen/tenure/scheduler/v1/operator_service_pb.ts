@@ -1966,7 +1966,7 @@ export const ListDeadLettersResponseSchema: GenMessage<ListDeadLettersResponse> 
  */
 export type ListDeadLettersResponse_DeadLetter = Message<"tenure.scheduler.v1.ListDeadLettersResponse.DeadLetter"> & {
   /**
-   * Never given out again.
+   * Higher for each new letter.
    *
    * @generated from field: uint64 sequence = 1;
    */
