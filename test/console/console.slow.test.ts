@@ -84,6 +84,10 @@ test("the overview says what needs attention first, shows the midnight spike, an
   await see(card(page, "Next 24 hours"), /^Peak, from 11:00 GMT-440$/);
 
   await button(page, "Hold payouts").click();
+  // The second half of a double click, which happens to land on the answer.
+  await button(dialog(page), "Hold").hover();
+  await page.mouse.down({ clickCount: 2 });
+  await page.mouse.up({ clickCount: 2 });
   await page.getByLabel("Why?").fill("wrong prices");
   await button(dialog(page), "Hold").click();
   await see(card(page, "Needs attention"), /payouts has been held by ada since 14 Mar, 08:\d\d GMT-4: wrong prices/);

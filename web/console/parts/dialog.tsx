@@ -116,6 +116,8 @@ export function Submit({
     <Button
       className={`button ${isDangerous ? "danger" : "primary"}`}
       type="submit"
+      // The dialog may have opened under the first half of a double click, and the second is no answer to it.
+      onClick={(event) => event.detail > 1 && event.preventDefault()}
       isPending={isBusy}
       isDisabled={isDisabled}
     >
