@@ -164,7 +164,7 @@ export async function forgetMove(tx: Transaction, model: Model, workspaceId: str
   if (hasMoves(model)) await tx.query(sql.unsafe`delete from tenure.moves where workspace_id = ${workspaceId}`);
 }
 
-/** The declarations with nothing left out of an export. A dataset with its own reader only repeats tables' rows. */
+/** The declarations with nothing left out of an export. A dataset with its own reader is dropped, as no table takes it. */
 export function movedDeclarations(declarations: Declarations, scheduler: SchedulerTransfer): Declarations {
   const nothingLeftOut = { omit: [], redact: {}, export: true, exportOnly: undefined, import: true };
   const whole = ({ tables }: Participant): Participant => ({
