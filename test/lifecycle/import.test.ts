@@ -112,7 +112,7 @@ const tangled = {
   "public.visits": { where: (id: string) => sql.fragment`ws = ${id}` },
 };
 
-test("cycles, chains across parts, identity and generated columns, partitions, odd names and keyless rows come back, though every step is cut off once", async () => {
+test("cycles, chains across parts, identity and generated columns, partitions, odd names and keyless rows come back, though steps are repeated and cut off", async () => {
   const t = await exported(
     `${tangle}; drop table files`,
     tangled,
@@ -120,12 +120,14 @@ test("cycles, chains across parts, identity and generated columns, partitions, o
   );
   const steps = new Map<string, number>();
   const killed = new Error("killed");
-  // Each step is done, its answer is lost, and the import is run again from the start.
+  // Each step is sent twice, as after a lost answer. After every fifth, the import is run again from the start.
   const cutOff = async (request: any) => {
     const [step, name] = [await t.client.import(request), `${request.table} ${request.part}`];
     if (steps.has(name)) return (expect(step.rows).toBe(0), step);
     steps.set(name, step.rows);
-    throw killed;
+    if (steps.size % 5 === 0) throw killed;
+    expect((await t.client.import(request)).rows).toBe(0);
+    return step;
   };
   const run = () => importWorkspace({ ...t.client, import: cutOff }, "ours", { bucket: "exports", prefix: "p" });
   while (

@@ -27,11 +27,14 @@ const graphs = fc.record({
   tables: fc.array(tables, { minLength: 1, maxLength: 6 }),
   batchSize: fc.integer({ min: 2, max: 6 }),
   keepCursor: fc.boolean(),
-  partsBeforeStop: fc.nat(6),
+  partsBeforeStop: fc.nat(30),
 });
 type Graph = typeof graphs extends fc.Arbitrary<infer Value> ? Value : never;
 
 const stopped = new Error("stopped");
+/** So that its refusal does not pass for the erasure's. */
+const failed = (what: string) => (cause: Error) =>
+  Promise.reject(new Error(`The ${what} failed: ${cause.message}`, { cause }));
 
 const triggerBodies = {
   quiet: "null",
@@ -165,24 +168,19 @@ test("on random foreign-key graphs, an erasure empties one workspace or refuses 
         import: (request: any) => (left-- > 0 ? client.import(request) : Promise.reject(stopped)),
       };
       await importWorkspace(stopping, "ours", { bucket: "exports", prefix: "p" }).catch((error) =>
-        expect(error).toBe(stopped),
+        error === stopped ? importFrom("p") : Promise.reject(error),
       );
-      await importFrom("p");
       const values = ({ ours }: typeof start) => ours.map(({ row }) => String(row).replace(/@\d+/, "")).sort();
       expect(values(await look())).toEqual(values(start));
     }
 
     let outcome = "emptied";
     await setStanding("deleting");
-    const refusedExport = await exportWhole({ prefix: "p", batchSize }).then(
-      () => undefined,
-      (error) => error,
-    );
+    const confirm = () => exportWhole({ prefix: "p", batchSize }).then(() => {}, failed("export"));
     try {
-      const { receipt } = await eraseWorkspace({ ...client, purge }, "ours", { batchSize });
+      const { receipt } = await eraseWorkspace({ ...client, purge }, "ours", { batchSize, confirm });
       expect([now.ours, receipt?.deletedRows, [...causes]]).toEqual([[], start.ours.length, []]);
-      expect(refusedExport).toBeUndefined();
-      await restore().catch((cause) => Promise.reject(new Error(`The import failed: ${cause.message}`, { cause })));
+      await restore().catch(failed("import"));
     } catch (error: any) {
       if (error.code !== "failed_precondition") throw error;
       outcome = error.reason;
