@@ -20,6 +20,9 @@ const notCaughtUp =
   "Without --catch-up, what the pause skipped and what failed before it does not run. To run it after a resume, give " +
   "the same filter and --since to `tenure bulk catch-up`.";
 
+const notStopped =
+  "A schedule that is behind goes on to its next overdue occurrence. To stop that, use `tenure bulk pause` first.";
+
 export function addBulkCommands(program: Command): void {
   const bulk = program
     .command("bulk")
@@ -46,7 +49,7 @@ export function addBulkCommands(program: Command): void {
   withRunFilter(add("cancel", "move queued runs to the history", "-w acme --trigger backfill --yes")).action(
     async (options: Options) => {
       await using operator = await connectOperator();
-      await runAction(options, options.yes === true, { noun: "run", done: "Cancelled" }, (request) =>
+      await runAction(options, options.yes === true, { noun: "run", done: "Cancelled", also: notStopped }, (request) =>
         cancelRuns(operator, { ...request, filter: runFilterOf(options) }),
       );
     },

@@ -26,6 +26,7 @@ import {
   type CheckedRunFilter,
   checkRunFilter,
   checkScheduleFilter,
+  matchesEndedPause,
   matchesFinishedRun,
   matchesOpenRun,
   resumedSource,
@@ -72,7 +73,7 @@ interface Plan {
   sources(began: number): Source[];
   /** Changes one schedule, or all its runs that match, and returns the ids of what it changed. */
   apply(tx: Transaction, scope: ScheduleScope, began: number): Promise<readonly string[]>;
-  /** Why something that `apply` passed over was left. */
+  /** Why something that `apply` passed over was left. Empty if that means that it needed nothing. */
   otherwise: string;
 }
 
@@ -130,12 +131,8 @@ export async function pauseSchedules(
 ): Promise<Batch> {
   const filter = await schedulesFor(context, request.filter, "enabled");
   const author = { caller: callerOf(request), note: request.note };
-  return actOnSchedules(
-    context,
-    request,
-    { action: "pause", filter },
-    scheduleSource(filter),
-    (tx, { workspaceId, id }) => pauseSchedule(context, tx, { workspaceId, scheduleId: id, ...author }),
+  return actOnSchedules(context, request, { action: "pause", filter }, (tx, { workspaceId, id }) =>
+    pauseSchedule(context, tx, { workspaceId, scheduleId: id, ...author }),
   );
 }
 
@@ -150,18 +147,18 @@ export async function resumeSchedules(
   const filter = withDefaultReason(await schedulesFor(context, request.filter, "paused"));
   const author = { caller: callerOf(request), note: request.note };
   const plan = { action: "resume", filter: { ...filter, catchUp: request.catchUp || undefined } } as const;
-  return actOnSchedules(context, request, plan, scheduleSource(filter), async (tx, schedule) => {
+  return actOnSchedules(context, request, plan, async (tx, schedule) => {
     const scope = { workspaceId: schedule.workspaceId, scheduleId: schedule.id };
     if (await isPauseSeconded(tx, schedule)) {
       const message = "Somebody else has since asked to pause it too; ask them, and resume it by itself";
       throw new TenureError("failed_precondition", "pause_seconded", message);
     }
     await resumeSchedule(context, tx, { ...scope, ...author });
-    if (request.catchUp) await catchUpUnmanaged(context, tx, scope);
+    if (request.catchUp) await catchUp(unmanaged(context), tx, scope);
   });
 }
 
-/** Does what `catchUp` would have done, for schedules that were resumed without it since `filter.since`. */
+/** Does what `catchUp` would have done, for each resume since `filter.since`. Only a schedule that gets runs counts as changed. */
 export async function catchUpSchedules(
   context: OperatorContext,
   request: BatchRequest & { filter: ScheduleFilter },
@@ -169,13 +166,20 @@ export async function catchUpSchedules(
   const { state: _, ...filter } = withDefaultReason(await schedulesFor(context, request.filter, "enabled"));
   if (filter.since === undefined)
     throw invalidArgument("filter.since", "is required, so that no pause of long ago is made up for");
-  return actOnSchedules(
-    context,
-    request,
-    { action: "catch_up", filter },
-    resumedSource(filter),
-    (tx, { workspaceId, id }) => catchUpUnmanaged(context, tx, { workspaceId, scheduleId: id }),
-  );
+  return act(context, request, {
+    action: "catch_up",
+    filter,
+    sources: () => [resumedSource(filter)],
+    async apply(tx, scope) {
+      const { state } = await lockForRuns(context, tx, scope);
+      if ((await catchUp(unmanaged(context), tx, scope, matchesEndedPause(filter))) === 0) return [];
+      // Whoever has paused it since does not expect runs to start. The throw takes back those that were queued.
+      if (state === "paused")
+        throw new TenureError("failed_precondition", "paused_again", "It has been paused again; resume it first");
+      return [scope.scheduleId];
+    },
+    otherwise: "",
+  });
 }
 
 function withDefaultReason(filter: ScheduleFilter): ScheduleFilter {
@@ -183,9 +187,8 @@ function withDefaultReason(filter: ScheduleFilter): ScheduleFilter {
 }
 
 /** Only its module knows whether a managed schedule's past may be run. */
-async function catchUpUnmanaged(context: OperatorContext, tx: Transaction, scope: ScheduleScope): Promise<void> {
-  const strict = { ...context, changesManaged: false };
-  await catchUp(strict, tx, await lockForRuns(strict, tx, scope));
+function unmanaged(context: OperatorContext): OperatorContext {
+  return { ...context, changesManaged: false };
 }
 
 /** The filter of an action on runs that have one of these statuses. The first is the default. */
@@ -222,9 +225,9 @@ function actOnSchedules(
   context: OperatorContext,
   request: BatchRequest,
   { action, filter }: Pick<Plan, "action" | "filter">,
-  source: Source,
   change: (tx: Transaction, schedule: StoredSchedule) => Promise<unknown>,
 ): Promise<Batch> {
+  const source = scheduleSource(filter);
   return act(context, request, {
     action,
     filter,
@@ -269,6 +272,7 @@ async function act(context: OperatorContext, request: BatchRequest, plan: Plan):
       const { workspaceId, id, scheduleId = id } = targets[0] as Target;
       const { ids, cause } = await applyTo(context, plan, { workspaceId, scheduleId }, began);
       batch.changed += ids.length;
+      if (cause === "") continue;
       for (const each of targets.filter((target) => !ids.includes(target.id)))
         batch.left.push({ workspaceId, scheduleId, runId: each.scheduleId === undefined ? "" : each.id, cause });
     }

@@ -3,11 +3,13 @@
 import { type FragmentSqlToken, sql } from "slonik";
 import { z } from "zod";
 import type { Transaction } from "../../../libs/shared/database/database.ts";
+import { invalidArgument } from "../../../libs/shared/errors.ts";
 import { parseInput } from "../../../libs/shared/parse-input.ts";
 import { workspaceOf } from "../library/context.ts";
 import { runIdSchema } from "../library/history.ts";
 import { idSchema, timeSchema } from "../library/input.ts";
 import { lastOutcome } from "../runs/by-hand.ts";
+import { endedPauses } from "../schedules/changes.ts";
 import { isKeptRun } from "../schedules/deleted.ts";
 import { selectStored } from "../schedules/rows.ts";
 import { finishedRunColumns, openRunColumns, type RunStatus, runStatuses } from "../schedules/run-record.ts";
@@ -56,7 +58,7 @@ export function checkRunFilter(
   tx: Transaction,
   filter: RunFilter,
 ): Promise<CheckedRunFilter> {
-  return asRecorded(context, tx, parseInput(runFilterSchema, filter, "filter"));
+  return checked(context, tx, parseInput(runFilterSchema, filter, "filter"));
 }
 
 export function checkScheduleFilter(
@@ -64,16 +66,17 @@ export function checkScheduleFilter(
   tx: Transaction,
   filter: ScheduleFilter,
 ): Promise<ScheduleFilter> {
-  return asRecorded(context, tx, parseInput(scheduleFilterSchema, filter, "filter"));
+  return checked(context, tx, parseInput(scheduleFilterSchema, filter, "filter"));
 }
 
 /** Spells the workspace as its record does. It may have any standing and status. */
-async function asRecorded<Filter extends { workspaceId?: string }>(
+async function checked<Filter extends { workspaceId?: string; since?: Date; until?: Date }>(
   context: OperatorContext,
   tx: Transaction,
   filter: Filter,
 ): Promise<Filter> {
-  const { workspaceId } = filter;
+  const { workspaceId, since, until } = filter;
+  if (since && until && until < since) throw invalidArgument("filter.until", "is before since, so nothing could match");
   return workspaceId === undefined
     ? filter
     : { ...filter, workspaceId: (await workspaceOf(context, tx, { workspaceId })).id };
@@ -232,18 +235,21 @@ export function scheduleSource(filter: ScheduleFilter): Source {
   };
 }
 
-/**
- * Schedules that were paused for a reason and have been resumed. Here `since` and `until` are of the resume, and `pausedBy`
- * is of the pause that it ended.
- */
-export function resumedSource({ pauseReason, pausedBy, since, until, ...filter }: ScheduleFilter): Source {
-  const source = scheduleSource(filter);
-  const matches = allOf(
-    source.matches,
-    sql.fragment`s.state <> 'paused' and s.active_since >= s.last_paused_at and s.last_pause_reason <> 'imported'`,
-    between(sql.fragment`s.active_since`, { since, until }),
-    pauseReason && sql.fragment`s.last_pause_reason = ${pauseReason}`,
-    pausedBy && wasPausedBy(pausedBy),
+/** Of a row `p` of `endedPauses`. Here `since` and `until` are of the resume. */
+export function matchesEndedPause({ pauseReason, pausedBy, since, until }: ScheduleFilter): FragmentSqlToken {
+  return allOf(
+    sql.fragment`p.reason <> 'imported'`,
+    between(sql.fragment`p.resumed_at`, { since, until }),
+    pauseReason && sql.fragment`p.reason = ${pauseReason}`,
+    pausedBy && sql.fragment`p.actor = ${pausedBy}`,
   );
-  return { ...source, matches };
+}
+
+/** Schedules that have been resumed from a pause that matches, whatever has happened to them since. */
+export function resumedSource(filter: ScheduleFilter): Source {
+  const { kind, workspaceId, scheduleId, text } = filter;
+  const source = scheduleSource({ kind, workspaceId, scheduleId, text });
+  const wasResumed = sql.fragment`
+    case when s.last_paused_at is not null then exists (select from ${endedPauses} p where ${matchesEndedPause(filter)}) end`;
+  return { ...source, matches: allOf(source.matches, wasResumed) };
 }

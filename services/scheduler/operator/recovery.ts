@@ -13,10 +13,9 @@ import { forgiveFaults, isChargedSince, takeFromHistory } from "../runs/by-hand.
 import { type Happening, raiseEvents } from "../runs/events.ts";
 import { countOpenRuns, enqueueRuns, maxOpenRuns } from "../runs/queueing.ts";
 import type { RunStore } from "../runs/store.ts";
-import { isPauseSeconded } from "../schedules/changes.ts";
+import { endedPauses, isPauseSeconded } from "../schedules/changes.ts";
 import { requireSource } from "../schedules/pauses.ts";
 import { savePositions, type StoredSchedule } from "../schedules/rows.ts";
-import type { PauseReason } from "../schedules/schedule.ts";
 
 /** Locks a schedule that is to be given runs. */
 export async function lockForRuns(
@@ -47,12 +46,28 @@ export async function retryWhere(
 }
 
 /**
- * Queues again what failed or was refused in the streak before a locked schedule's last pause, and then the occurrences that
- * were overdue at that pause or came during it. The schedule must have been resumed. Repeating it adds nothing.
+ * For each pause of a schedule that meets a condition on `p`, or else for its last: queues again what failed or was
+ * refused in the streak before it, and then the occurrences that were overdue at it or came during it. Repeating it adds
+ * nothing. Returns how many runs it queued.
  */
-export async function catchUp(context: LibraryContext, tx: Transaction, schedule: StoredSchedule): Promise<void> {
+export async function catchUp(
+  context: LibraryContext,
+  tx: Transaction,
+  scope: ScheduleScope,
+  condition: FragmentSqlToken = isLastPause,
+): Promise<number> {
+  let queued = 0;
+  for (const pause of await pausesOf(tx, await lockForRuns(context, tx, scope), condition)) {
+    // Read again, as the pause before has moved its position.
+    const schedule = await lockForRuns(context, tx, scope);
+    queued += await retryStreak(tx, schedule, pause);
+    queued += await queueSkipped(context, tx, schedule, pause);
+  }
+  return queued;
+}
+
+async function retryStreak(tx: Transaction, schedule: StoredSchedule, pause: Pause): Promise<number> {
   const { workspaceId, key } = schedule;
-  const pause = await lastPauseOf(tx, schedule);
   const ofStreak = sql.fragment`
     r.status <> 'cancelled' and r.trigger in ('schedule', 'retry')
     and r.id = tenure.run_id(${key}, tenure.ms(r.occurrence_at), 0)
@@ -63,8 +78,7 @@ export async function catchUp(context: LibraryContext, tx: Transaction, schedule
       where workspace_id = ${workspaceId} and tenure.is_run_of(id, ${key}) and status = 'succeeded' and trigger = 'schedule'
         and id < tenure.run_id(${key}, ${pause.resumeTime + 1}, 0)
       order by id desc limit 1), tenure.run_id(${key}, 0, 0))`;
-  await retryWhere(tx, schedule, ofStreak);
-  await queueSkipped(context, tx, schedule, pause);
+  return (await retryWhere(tx, schedule, ofStreak)).length;
 }
 
 interface Pause {
@@ -74,21 +88,14 @@ interface Pause {
   resumeTime: number;
 }
 
-/** Of a schedule that has been resumed. */
-async function lastPauseOf(tx: Transaction, schedule: StoredSchedule): Promise<Pause> {
-  const changes = await tx.any(typed<{ time: number; isResume: boolean; reason: PauseReason | null }>`
-    select tenure.ms(changed_at) as time, action = 'resumed' as "isResume", pause_reason as reason from tenure.schedule_changes
-    where workspace_id = ${schedule.workspaceId} and schedule_key = ${schedule.key} and action <> 'edited'
-    order by version desc limit 20`);
-  const [resume, earlier] = changes.filter(({ isResume }) => isResume);
-  // An import takes over from its last run, which is earlier than its resume.
-  const tookOver = earlier !== undefined && changes[changes.indexOf(earlier) + 1]?.reason === "imported";
-  const { createTime, lastPauseTime, prunedThroughTime } = schedule;
-  return {
-    enabledTime: (tookOver ? prunedThroughTime : null) ?? earlier?.time ?? 0,
-    pauseTime: lastPauseTime ?? createTime,
-    resumeTime: resume?.time ?? createTime,
-  };
+const isLastPause = sql.fragment`p.version = (select max(version) from ${endedPauses} other)`;
+
+/** Oldest first. An import takes over from its last run, which is earlier than its resume. */
+function pausesOf(tx: Transaction, { key }: StoredSchedule, condition: FragmentSqlToken): Promise<readonly Pause[]> {
+  return tx.any(typed<Pause>`
+    select coalesce(tenure.ms(case p.earlier_reason when 'imported' then s.pruned_through end), tenure.ms(p.enabled_at), 0) as "enabledTime",
+           tenure.ms(p.paused_at) as "pauseTime", tenure.ms(p.resumed_at) as "resumeTime"
+    from tenure.schedules s, lateral ${endedPauses} p where s.key = ${key} and ${condition} order by p.version`);
 }
 
 async function queueSkipped(
@@ -96,14 +103,14 @@ async function queueSkipped(
   tx: Transaction,
   { workspaceId, key, id: scheduleId, onceTime }: StoredSchedule,
   { enabledTime, pauseTime, resumeTime }: Pause,
-): Promise<void> {
+): Promise<number> {
   // A backfill may have split the range of an earlier pause since, so a row's own age does not tell whose it is.
   const overdueTime = await tx.oneFirst(typed<{ time: number | null }>`
     select tenure.ms(min(occurrence_at)) as time from tenure.runs
     where workspace_id = ${workspaceId} and id >= tenure.run_id(${key}, ${onceTime ?? enabledTime}, 0) and tenure.is_run_of(id, ${key})
-      and status = 'skipped' and outcome_code = 'paused' and finished_at >= tenure.instant(${pauseTime - 60_000})`);
+      and occurrence_at <= tenure.instant(${resumeTime}) and status = 'skipped' and outcome_code = 'paused' and finished_at >= tenure.instant(${pauseTime - 60_000})`);
   const [startTime, endTime] = [new Date(overdueTime ?? pauseTime), new Date(resumeTime)];
-  await backfillSchedule(context, tx, { workspaceId, scheduleId, startTime, endTime });
+  return (await backfillSchedule(context, tx, { workspaceId, scheduleId, startTime, endTime })).length;
 }
 
 /** The faults of a kind between two times, which opened its breaker. */
@@ -173,6 +180,6 @@ async function forgiveSchedule(
   await raiseEvents(tx, context.kinds, restored);
   if (schedule.state !== "paused" || !runs.some(({ id }) => id === schedule.lastPauseRunId)) return;
   await resumeSchedule(context, tx, { ...scope, note: "Its failures were part of an outage of its kind" });
-  await queueSkipped(context, tx, schedule, await lastPauseOf(tx, schedule));
+  for (const pause of await pausesOf(tx, schedule, isLastPause)) await queueSkipped(context, tx, schedule, pause);
   await raiseEvents(tx, context.kinds, [{ schedule, type: "schedule_resumed", runId: "", code: "", message: "" }]);
 }

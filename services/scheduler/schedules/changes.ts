@@ -32,8 +32,11 @@ export interface ChangedField {
 }
 
 /** What is noted beside a schedule's new version. */
-export type ChangeEntry = Pick<ScheduleChange, "action"> &
-  Partial<Pick<ScheduleChange, "actor" | "note" | "runId" | "fields">>;
+export interface ChangeEntry extends Partial<Pick<ScheduleChange, "actor" | "note" | "runId" | "fields">> {
+  action: ScheduleChange["action"];
+  /** When it took effect, if that has to be exact. Default: when it is saved. */
+  time?: number;
+}
 
 interface Versioned {
   key: number;
@@ -47,9 +50,9 @@ interface Versioned {
 export async function insertChanges(tx: Queryable, schedules: readonly Versioned[]): Promise<void> {
   const rows = schedules.flatMap(({ key, workspaceId, id, version, pauseReason, change }) => {
     if (change === undefined) return [];
-    const { action, actor, note, runId, fields } = change;
+    const { action, time, actor, note, runId, fields } = change;
     const reason = action === "edited" ? null : pauseReason;
-    return [{ key, workspaceId, id, version, reason, action, actor, note, runId, fields }];
+    return [{ key, workspaceId, id, version, reason, action, time, actor, note, runId, fields }];
   });
   if (rows.length === 0) return;
   await queryJson(
@@ -57,11 +60,11 @@ export async function insertChanges(tx: Queryable, schedules: readonly Versioned
     sql.fragment`
       insert into tenure.schedule_changes (workspace_id, schedule_key, schedule_id, version, changed_at, action, actor, note,
                                            pause_reason, run_id, fields)
-      select "workspaceId", key, id, version, (select tenure.now()), action, nullif(actor, ''), nullif(note, ''), reason,
-             "runId", fields
+      select "workspaceId", key, id, version, coalesce(tenure.instant(time), (select tenure.now())), action,
+             nullif(actor, ''), nullif(note, ''), reason, "runId", fields
       from json_to_recordset(${JSON.stringify(rows)}::text::json) c (
-        "workspaceId" text, key bigint, id text, version int, action text, actor text, note text, reason text, "runId" uuid,
-        fields jsonb)`,
+        "workspaceId" text, key bigint, id text, version int, time float8, action text, actor text, note text, reason text,
+        "runId" uuid, fields jsonb)`,
   );
 }
 
@@ -88,6 +91,22 @@ export async function isPauseSeconded(tx: Queryable, { key }: Pick<Versioned, "k
   );
   return found.length > 0;
 }
+
+/**
+ * Of a row `s` of `tenure.schedules`: a row for each pause that it has been resumed from. A pause that is older than the log
+ * is known only while it is the schedule's last.
+ */
+export const endedPauses = sql.fragment`(
+  select resume.version, resume.changed_at as resumed_at, pause.actor,
+         coalesce(pause.changed_at, least(s.last_paused_at, resume.changed_at)) as paused_at,
+         coalesce(pause.pause_reason, case when s.last_paused_at <= resume.changed_at then s.last_pause_reason end) as reason,
+         lag(resume.changed_at) over in_order as enabled_at, lag(pause.pause_reason) over in_order as earlier_reason
+  from tenure.schedule_changes resume left join lateral (
+    select c.changed_at, c.actor, c.pause_reason from tenure.schedule_changes c
+    where c.workspace_id = s.workspace_id and c.schedule_key = s.key and c.version < resume.version and c.pause_reason is not null
+    order by c.version desc limit 1) pause on true
+  where resume.workspace_id = s.workspace_id and resume.schedule_key = s.key and resume.action = 'resumed'
+  window in_order as (order by resume.version))`;
 
 /** Newest first. `condition` is of `c`. */
 export async function selectChanges(

@@ -73,7 +73,8 @@ export function paused(
     pauseReason: reason,
     version: schedule.version + 1,
     skipped: overdue(schedule, now, "paused"),
-    change: { ...cause, action: "paused" },
+    // A catch-up goes on from this time, so no occurrence may lie between it and what is overdue.
+    change: { ...cause, action: "paused", time: now },
   };
 }
 

@@ -11,8 +11,11 @@ import {
   retryRuns,
   searchRuns,
 } from "../../../sdk/operator.ts";
+import { lockForRuns } from "../../../services/scheduler/operator/recovery.ts";
 import { fault, refusal, success } from "../../../services/scheduler/runs/ending.ts";
 import { finishRuns } from "../../../services/scheduler/runs/finish.ts";
+import { paused } from "../../../services/scheduler/schedules/position.ts";
+import { savePositions } from "../../../services/scheduler/schedules/rows.ts";
 import { setWorkspace } from "../../support/database.ts";
 import { at, hourly, type Scene, setScene, write } from "../dispatch/support/scene.ts";
 import { countOf, operatorOf } from "./support.ts";
@@ -143,7 +146,7 @@ test("a catch-up after a plain resume runs that pause's failures and occurrences
   expect(await catchUp("05:40:00")).toMatchObject({ matched: 0 });
   expect(await catchUp("05:00:00")).toMatchObject({ changed: 1, left: [] });
   await runAt("06:01:00");
-  await catchUp("05:00:00");
+  expect(await catchUp("05:00:00")).toMatchObject({ matched: 1, changed: 0, left: [] });
 
   expect(await scene.history("s")).toEqual([
     "01:00 refused",
@@ -153,6 +156,49 @@ test("a catch-up after a plain resume runs that pause's failures and occurrences
     "06:00 succeeded",
   ]);
   expect((await scene.runs("s")).map(({ attempts }) => attempts)).toEqual([1, 2, 0, 0, 1]);
+});
+
+test("a catch-up makes up for every pause since its time, but not for a tenant's, nor while that lasts", async () => {
+  const scene = await setScene({ job: { pauseAfterFailures: 1 } });
+  const operator = operatorOf(scene);
+  await scene.create("s", { recurrence: hourly });
+  for (const [failure, resume] of [
+    ["01:00:00", "02:30:00"],
+    ["03:00:00", "05:30:00"],
+  ] as const) {
+    await scene.setClock(at(failure));
+    await finishRuns(scene.store, [{ ...(await scene.lease((await scene.claim())[0]!)), ending: refusal("no", "No") }]);
+    await scene.setClock(at(resume));
+    await resumeSchedules(operator, { actor, filter: { kind: "job" } });
+  }
+  await scene.db.transaction((tx) => scene.library.pause(tx, scene.scope("s")));
+  await scene.setClock(at("07:30:00"));
+  const filter = { kind: "job", since: new Date(at("00:00:00")) };
+
+  expect(await catchUpSchedules(operator, { actor, filter })).toMatchObject({
+    changed: 0,
+    left: [{ scheduleId: "s", cause: expect.stringContaining("paused again") }],
+  });
+  expect(await scene.openRuns()).toEqual([]);
+  await scene.db.transaction((tx) => scene.library.resume(tx, scene.scope("s")));
+  expect(await catchUpSchedules(operator, { actor, filter })).toMatchObject({ changed: 1, left: [] });
+  expect(await scene.history("s")).toEqual(["01", "02", "03", "04", "05"].map((hour) => `${hour}:00 queued`));
+
+  const reversed = { ...filter, until: new Date(+filter.since - 1) };
+  await expect(catchUpSchedules(operator, { actor, filter: reversed })).rejects.toThrow("filter.until: is before");
+});
+
+test("a catch-up runs an occurrence that came while the pause was being saved", async () => {
+  const scene = await setScene();
+  await scene.create("s", { recurrence: hourly });
+  await scene.setClock(at("01:00:01"));
+  await scene.db.transaction(async (tx) => {
+    const schedule = await lockForRuns(operatorOf(scene), tx, scene.scope("s"));
+    await savePositions(tx, [paused(schedule, "failures", Date.parse(at("00:59:59")))]);
+  });
+  await scene.setClock(at("02:30:00"));
+  await resumeSchedules(operatorOf(scene), { actor, filter: { kind: "job" }, catchUp: true });
+  expect(await scene.history("s")).toEqual(["01:00 queued", "02:00 queued"]);
 });
 
 test("a run keeps its attempts' errors through a retry, and a kind whose run is retrying is behind", async () => {
