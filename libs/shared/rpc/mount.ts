@@ -123,6 +123,7 @@ async function serve(
   // `authorize` has matched the caller to the declared access, which is what the union's members differ in.
   const response = await rpc.handle(request, { caller, workspace, signal, log, transaction } as never);
   const { input, output } = context.method;
-  if (rpc.changes) log.info({ ...loggedIds(output, response), ...loggedIds(input, request) }, "changed");
+  const onlyCounted = "countOnly" in request && request.countOnly === true;
+  if (rpc.changes && !onlyCounted) log.info({ ...loggedIds(output, response), ...loggedIds(input, request) }, "changed");
   return response;
 }

@@ -26,7 +26,7 @@ type Stream<Method extends DescMethod> = Method["methodKind"] extends "server_st
 
 interface Declared<Method extends DescMethod, Access, Context> {
   access: Access;
-  /** Logs each successful call: who, what and which workspace. */
+  /** Logs each successful call that is not `count_only`: who, what and which workspace. */
   changes?: boolean;
   handle(
     request: MessageShape<Method["input"]>,

@@ -233,11 +233,9 @@ test("every change is logged with who, what and where, and never a token, payloa
   await ada.resumeSchedule({ scheduleId });
   await ada.duplicateSchedule({ scheduleId, newScheduleId: "copy", displayName: secret });
   const runId = (await ada.triggerSchedule({ scheduleId })).run!.id;
-  await ada.backfillSchedule({
-    scheduleId,
-    startTime: { seconds: 1_894_000_000n },
-    endTime: { seconds: 1_894_086_400n },
-  });
+  const range = { scheduleId, startTime: { seconds: 1_894_000_000n }, endTime: { seconds: 1_894_086_400n } };
+  await ada.backfillSchedule({ ...range, countOnly: true });
+  await ada.backfillSchedule(range);
   await ada.deleteSchedule({ scheduleId });
 
   const line = (rpc: string, ids: object = { scheduleId }) => ({
