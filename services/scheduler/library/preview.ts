@@ -1,6 +1,7 @@
 import { sql } from "slonik";
 import { z } from "zod";
 import { type Queryable, queryJson } from "../../../libs/shared/database/queryable.ts";
+import { TenureError } from "../../../libs/shared/errors.ts";
 import { parseInput } from "../../../libs/shared/parse-input.ts";
 import { compute } from "../../../libs/shared/processor.ts";
 import { type Kind, kindOrDefault } from "../kinds/kind.ts";
@@ -8,6 +9,7 @@ import {
   describeRecurrence,
   Effort,
   fieldsOf,
+  keepingFirstPeriod,
   localTimeInWords,
   type Occurrence,
   type Recurrence,
@@ -33,6 +35,8 @@ export interface PreviewRequest {
   after?: Date;
   /** Default 5; at most 100. */
   count?: number;
+  /** For a form: an earlier draft, from which the exclusions and an unchanged start move with their occurrences. */
+  movedFrom?: RecurrenceInput;
 }
 
 export interface Preview {
@@ -40,7 +44,8 @@ export interface Preview {
   recurrence: RecurrenceFields;
   description: string;
   warnings: Warning[];
-  occurrences: { time: Date; localTime: string }[];
+  /** `mergedLocalTimes` is set if a roll puts other nominal times on the same instant. */
+  occurrences: { time: Date; localTime: string; mergedLocalTimes?: string[] }[];
   /** Of a rule that has a COUNT or an UNTIL. */
   lastOccurrence?: { time: Date; localTime: string };
   /** The names that `recurrence.calendar` can have. */
@@ -50,6 +55,7 @@ export interface Preview {
 const countFault = "must be from 1 to 100";
 const previewSchema = z.object({
   recurrence: recurrenceSchema,
+  movedFrom: recurrenceSchema.optional(),
   after: z.date("must be a valid time").optional(),
   count: z.int(countFault).min(1, countFault).max(100, countFault).default(5),
 });
@@ -57,7 +63,7 @@ const previewSchema = z.object({
 /** The dispatcher expands a stored rule with the same code. With a kind, its limits apply. */
 export function previewRule(request: PreviewRequest, defaults: TimingDefaults, kind?: Kind): Preview {
   const asked = parseInput(previewSchema, request);
-  const recurrence = resolveRecurrence(asked.recurrence, defaults);
+  const recurrence = resolveRecurrence(afterMove(asked, defaults), defaults);
   if (kind !== undefined) requireInterval(timingOf(recurrence), kind);
   return previewOf(recurrence, timetableOf(recurrence), asked, defaults);
 }
@@ -82,7 +88,9 @@ export async function previewEdit(
   const kind = kindOrDefault(context.kinds, old.kind);
   if (!may(caller, kind, "read")) requireOperator(caller, kind, old);
 
-  const timing = await compute(workspaceId, () => new Effort().on(() => changedTiming(old, asked, kind, defaults)));
+  const timing = await compute(workspaceId, () =>
+    new Effort().on(() => changedTiming(old, { recurrence: afterMove(asked, defaults) }, kind, defaults)),
+  );
   const edit = { old, now: defaults.now, activeTime: activeTimeOf(old), skipOverdue: false };
   const retiming = timing && (await planEdit(db, { ...edit, timing }));
   const edited = retiming ? { ...timing, carryover: retiming.carryover } : old;
@@ -91,6 +99,19 @@ export async function previewEdit(
   );
   const ofEdit = retiming ? [...retiming.warnings, ...warnOfOwed(retiming.owed)] : [];
   return { ...preview, warnings: [...ofEdit, ...preview.warnings, ...lostCalendar(context, edited)] };
+}
+
+/** The recurrence to preview. A draft that is not valid has no occurrences, so nothing moves from it or to it. */
+function afterMove({ recurrence, movedFrom }: PreviewRequest, defaults: TimingDefaults): RecurrenceInput {
+  if (movedFrom === undefined) return recurrence;
+  try {
+    const stored = resolveRecurrence(movedFrom, defaults);
+    const edited = resolveRecurrence(recurrence, { ...defaults, stored });
+    return { ...recurrence, ...fieldsOf(keepingFirstPeriod(stored, edited, defaults.now)) };
+  } catch (error) {
+    if (error instanceof TenureError && error.code === "invalid_argument") return recurrence;
+    throw error;
+  }
 }
 
 function previewOf(
@@ -108,11 +129,15 @@ function previewOf(
   }
   const ends = recurrence.lastTime !== null || recurrence.rrule.includes("UNTIL=");
   const last = ends ? occurrences.previous(Infinity) : undefined;
+  const timetable = timetableOf(recurrence);
   return {
     recurrence: fieldsOf(recurrence),
     description: describeRecurrence(recurrence),
     warnings: warningsFor(recurrence, from, listed.at(-1)?.time),
-    occurrences: listed.map(({ time, localTime }) => ({ time: new Date(time), localTime })),
+    occurrences: listed.map(({ time, localTime }) => {
+      const mergedLocalTimes = timetable.mergedWith(localTime);
+      return { time: new Date(time), localTime, ...(mergedLocalTimes.length > 0 && { mergedLocalTimes }) };
+    }),
     ...(last && { lastOccurrence: { time: new Date(last.time), localTime: last.localTime } }),
     calendars: [...(calendars?.keys() ?? [])],
   };

@@ -5,12 +5,15 @@ import { parseInput } from "../../../libs/shared/parse-input.ts";
 import { compute } from "../../../libs/shared/processor.ts";
 import type { Kind } from "../kinds/kind.ts";
 import {
+  cutOffByStart,
   Effort,
+  keepingFirstPeriod,
   localTimeInWords,
   movesOf,
   needsDialect,
   periodsAround,
   type RecurrenceInput,
+  startRole,
   timetableOf,
   type Warning,
 } from "../recurrence/index.ts";
@@ -22,7 +25,7 @@ import { type Edit, marksNeededFrom, periodBegan, planRetiming, type Retiming } 
 import { saveEdits, savePositions, type StoredSchedule } from "../schedules/rows.ts";
 import type { Schedule } from "../schedules/schedule.ts";
 import { saveSkipped, selectMarks } from "../schedules/skipped.ts";
-import { firstOccurrence, isSameTiming, recurrenceOf, type Timing } from "../schedules/timing.ts";
+import { firstOccurrence, isSameTiming, recurrenceOf, type Timing, timingOf } from "../schedules/timing.ts";
 import { type LibraryContext, type ScheduleScope, workspaceForChange } from "./context.ts";
 import { authorOf, fieldsSchema, type Noted, type ScheduleFields, withFields } from "./input.ts";
 import { lockForChange } from "./lock.ts";
@@ -107,7 +110,21 @@ export async function planEdit(tx: Queryable, asked: Omit<Edit, "earlier" | "mar
   };
   const marks = await selectMarks(tx, edit.old, marksNeededFrom(edit));
   const room = maxOpenRuns - (await countOpenRuns(tx, edit.old.key));
-  return compute(edit.old.workspaceId, () => planRetiming({ ...edit, marks, room }));
+  return compute(edit.old.workspaceId, () => {
+    const retiming = planRetiming({ ...edit, marks, room });
+    if (retiming.warnings.some(({ code }) => code === "period_not_run")) return retiming;
+    return { ...retiming, warnings: [...retiming.warnings, ...warnOfCutOff(edit.old, edit.timing, edit.now)] };
+  });
+}
+
+/** The plan looks only at the current period, and a schedule's first may be far ahead. */
+function warnOfCutOff(old: Timing, edited: Timing, now: number): Warning[] {
+  const [before, after, occurrences] = [recurrenceOf(old), recurrenceOf(edited), readableOccurrences(old)];
+  if (!before || !after || !occurrences) return [];
+  const lost = cutOffByStart(before, after, now).find(({ from }) => occurrences.at(from) !== undefined);
+  if (lost === undefined) return [];
+  const message = `The occurrence of ${localTimeInWords(lost.to)} is before the start, so it does not run. To keep it, move the start.`;
+  return [{ code: "period_not_run", message }];
 }
 
 /** Unchanged timing keeps its next occurrence, even an overdue one. Its jitter may have changed. */
@@ -135,7 +152,11 @@ export function changedTiming(
   const kept = recurrenceOf(stored);
   const isReadable = readableOccurrences(stored) !== undefined;
   const fields = { onceAt, recurrence: recurrence && withKept(recurrence, kept) };
-  const timing = resolveTiming(fields, { ...defaults, stored: kept });
+  const asked = resolveTiming(fields, { ...defaults, stored: kept });
+  const edited = recurrenceOf(asked);
+  // A start that is given is taken as written, so that sending the same edit twice stores the same.
+  const mayMoveStart = isReadable && kept && edited && startRole(fields.recurrence ?? {}) !== "given";
+  const timing = mayMoveStart ? timingOf(keepingFirstPeriod(kept, edited, defaults.now)) : asked;
   // A rule that is only restated is not held to a limit that the kind has been given since.
   if (isReadable && isSameTiming(stored, timing)) return undefined;
   requireInterval(timing, kind);

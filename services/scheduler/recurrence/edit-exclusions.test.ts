@@ -67,6 +67,20 @@ test.for([
   expect(datesOf({ rrule, start: "2030-01-07T09:00" })).toEqual(["01-07", "01-09", "01-10"]);
 });
 
+test.for([
+  ["20300201,20300215", "20300201,20300215", "20300215,20300228"],
+  ["20300201,20300215", "20300215,20300228", "20300215,20300228"],
+  ["20300215", "20300215", "20300228"],
+  ["20300215", "20300215,20300228", "20300215,20300228"],
+])("from the 1st and 15th to the 15th and 28th, the stored %s, sent as %s, become %s", ([was, sent, is]) => {
+  const stored = resolve({ rrule: `FREQ=MONTHLY;BYMONTHDAY=1,15\nEXDATE:${was}`, start: "2030-01-01T09:00" });
+  const { rrule } = resolveRecurrence(
+    { rrule: `FREQ=MONTHLY;BYMONTHDAY=15,28\nEXDATE:${sent}` },
+    { ...defaults, stored },
+  );
+  expect(rrule.split("\n")[1]).toBe(`EXDATE;VALUE=DATE:${is}`);
+});
+
 test("a midnight that is an occurrence excludes only itself", () => {
   expect(datesOf({ rrule: "FREQ=DAILY;BYHOUR=0,12\nEXDATE:20300107T000000", start: "2030-01-07" }, 2)).toEqual([
     "01-07",

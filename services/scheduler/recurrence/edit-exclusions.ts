@@ -23,7 +23,9 @@ export function asWholeDays(stamps: readonly ZonedStamp[], periods: Periods): Zo
 export function movedExclusions(given: readonly ZonedStamp[], stored: Recurrence, edited: Periods): ZonedStamp[] {
   const before = new Periods(readRecurrence(stored));
   const excluded = new Set(textOf(stored).excluded.flatMap((stamp) => beatsNamedBy(stamp, before)));
+  const settled = alreadyMoved(given, excluded, before, edited);
   return given.flatMap((stamp) => {
+    if (settled.has(stamp)) return [stamp];
     const named = beatsNamedBy(stamp, before);
     // A form that keeps its own copy of the text sends the time again that an earlier edit has already moved.
     const isStale = named.length === 0 && beatsNamedBy(stamp, edited).length === 0;
@@ -39,6 +41,30 @@ export function movedExclusions(given: readonly ZonedStamp[], stored: Recurrence
     const walls = isWholeDay ? [day * DAY] : moved;
     return walls.map((wall) => ({ form: isWholeDay ? "date" : "local", wall, zone: undefined }) as const);
   });
+}
+
+/**
+ * When the 1st and 15th become the 15th and 28th, an excluded 15th can be the old second occurrence or the new first. It
+ * is the new one if the text's other values already exclude all that the period's old exclusions move to.
+ */
+function alreadyMoved(
+  given: readonly ZonedStamp[],
+  excluded: ReadonlySet<number>,
+  before: Periods,
+  edited: Periods,
+): Set<ZonedStamp> {
+  const byPeriod = Map.groupBy(given, (stamp) => edited.spanOf(wallIn(edited.plan.zone, stamp))[0]);
+  const settled = [...byPeriod.values()].flatMap((stamps) => {
+    if (stamps.length < 2) return [];
+    const namers = new Map(stamps.flatMap((stamp) => beatsNamedBy(stamp, edited).map((beat) => [beat, stamp])));
+    const hasArrived = (stamp: ZonedStamp, beat: number): boolean => {
+      const counterpart = excluded.has(beat) ? counterpartOf(beat, before, edited) : undefined;
+      return counterpart === undefined || counterpart === beat || (namers.get(counterpart) ?? stamp) !== stamp;
+    };
+    const isMoved = stamps.every((stamp) => beatsNamedBy(stamp, before).every((beat) => hasArrived(stamp, beat)));
+    return isMoved ? [...namers.values()] : [];
+  });
+  return new Set(settled);
 }
 
 /** Those of a wall time's day, or else the only one of its period. */

@@ -2,6 +2,7 @@
 
 export { decodeCalendar, encodeCalendar, MAX_CLOSED_DAYS, type Roll, ROLLS } from "./business-days.ts";
 export { describeRecurrence } from "./describe.ts";
+export { cutOffByStart, keepingFirstPeriod } from "./edit-start.ts";
 export { Effort } from "./effort.ts";
 export {
   hasBeatBeforeStart,

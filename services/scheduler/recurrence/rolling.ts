@@ -29,7 +29,7 @@ export class RolledPattern {
     let wall = this.#seekInDay(from, direction);
     if (wall === undefined) {
       const dayEdge = direction > 0 ? 0 : DAY - 1;
-      const beyond = this.#firstBeyond(dayOfWall(from), direction) * DAY + dayEdge;
+      const beyond = firstBeyond(this.#rolling, dayOfWall(from), direction) * DAY + dayEdge;
       const nominal = this.#nominal(beyond, direction * Number.POSITIVE_INFINITY, direction);
       if (nominal === undefined) return undefined;
       wall = this.#seekInDay(dayOfWall(rolledWall(this.#rolling, nominal)) * DAY + dayEdge, direction);
@@ -40,31 +40,39 @@ export class RolledPattern {
   /** The nominal time that a rolled one stands for. Of several it is the day's own, or else the latest. */
   nominalOf(wall: number): number {
     const day = dayOfWall(wall);
-    const candidates = [day, ...this.#sourcesOf(day).reverse()].map((source) => wall + (source - day) * DAY);
+    const candidates = [day, ...sourcesOf(this.#rolling, day).reverse()].map((source) => wall + (source - day) * DAY);
     return candidates.find((each) => this.#nominal(each, each, 1) !== undefined) ?? wall;
+  }
+
+  /** All the nominal times that land on a rolled one, in order. */
+  nominalsOf(wall: number): number[] {
+    const day = dayOfWall(wall);
+    return sourcesOf(this.#rolling, day)
+      .map((source) => wall + (source - day) * DAY)
+      .filter((each) => this.#nominal(each, each, 1) !== undefined);
   }
 
   #seekInDay(from: number, direction: Direction): number | undefined {
     const day = dayOfWall(from);
-    const walls = this.#sourcesOf(day).flatMap((source) => {
+    const walls = sourcesOf(this.#rolling, day).flatMap((source) => {
       const shift = (source - day) * DAY;
       const found = this.#nominal(from + shift, source * DAY + (direction > 0 ? DAY - 1 : 0), direction);
       return found === undefined ? [] : found - shift;
     });
     return walls.length === 0 ? undefined : direction > 0 ? Math.min(...walls) : Math.max(...walls);
   }
+}
 
-  #sourcesOf(day: number): number[] {
-    if (!this.#rolling.calendar.isOpen(day)) return [];
-    const first = this.#firstBeyond(day, -1) + 1;
-    return Array.from({ length: this.#firstBeyond(day, 1) - first }, (_, index) => first + index);
-  }
+/** The days whose occurrences run on that one, in order. A closed day has none. */
+export function sourcesOf(rolling: Rolling, day: number): number[] {
+  if (!rolling.calendar.isOpen(day)) return [];
+  const first = firstBeyond(rolling, day, -1) + 1;
+  return Array.from({ length: firstBeyond(rolling, day, 1) - first }, (_, index) => first + index);
+}
 
-  /** The first day, going in that direction, whose occurrences run beyond `day`. */
-  #firstBeyond(day: number, direction: Direction): number {
-    const { calendar, roll } = this.#rolling;
-    let source = calendar.nearestOpen(day, direction > 0 ? -1 : 1);
-    while ((calendar.rolled(source, roll) - day) * direction <= 0) source += direction;
-    return source;
-  }
+/** The first day, going in that direction, whose occurrences run beyond `day`. */
+function firstBeyond({ calendar, roll }: Rolling, day: number, direction: Direction): number {
+  let source = calendar.nearestOpen(day, direction > 0 ? -1 : 1);
+  while ((calendar.rolled(source, roll) - day) * direction <= 0) source += direction;
+  return source;
 }

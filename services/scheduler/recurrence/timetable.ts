@@ -3,6 +3,7 @@ import { MAX_CLOSED_DAYS } from "./business-days.ts";
 import { countedInstant, currentFinalInstant, MAX_REVISION } from "./count.ts";
 import { excludesInstant, withoutDays } from "./exclusions.ts";
 import { type Clockwork, type Firing, seekFiring } from "./firings.ts";
+import type { Span } from "./periods.ts";
 import { parseStart, type Plan, readRecurrence, type Recurrence } from "./recurrence.ts";
 import { RolledPattern, rolledWall, type Rolling } from "./rolling.ts";
 
@@ -43,6 +44,11 @@ export class Timetable {
   at(localTime: string): Occurrence | undefined {
     const found = this.next(this.instantOf(localTime) - 1);
     return found?.localTime === localTime ? found : undefined;
+  }
+
+  /** The other nominal times that run as one with an occurrence's. Only a roll makes any. */
+  mergedWith(_localTime: string): string[] {
+    return [];
   }
 
   /** The next `count` occurrences, or as many as remain. */
@@ -126,6 +132,11 @@ class RolledTimetable extends Timetable {
     return this.#plan.zone.instantOf(rolledWall(this.#rolling, parseStart(localTime))) * 1000;
   }
 
+  override mergedWith(localTime: string): string[] {
+    const nominals = this.#pattern.nominalsOf(rolledWall(this.#rolling, parseStart(localTime)));
+    return nominals.map(formatWall).filter((each) => each !== localTime);
+  }
+
   #find(from: number, direction: Direction): Occurrence | undefined {
     if (!(from >= 0 && from <= END_OF_TIME)) return undefined;
     const firing = seekFiring({ ...this.#plan, start: 0, seek: this.#pattern.seek }, from, direction);
@@ -139,4 +150,10 @@ export function timetableOf(recurrence: Recurrence): Timetable {
   const plan = readRecurrence(recurrence);
   const { lastTime } = recurrence;
   return plan.rolling ? new RolledTimetable(plan, lastTime, plan.rolling) : new Timetable(plan, lastTime);
+}
+
+/** For a timetable that is not rolled. */
+export function hasOccurrenceIn(timetable: Timetable, [first, last]: Span): boolean {
+  const next = timetable.next(timetable.instantOf(formatWall(Math.max(first, 0))) - 1);
+  return next !== undefined && next.time <= timetable.instantOf(formatWall(Math.min(last, END_OF_TIME)));
 }

@@ -22,6 +22,7 @@ test.each([
   ["FREQ=HOURLY;BYMONTH=3", "2030-03-01", "clock_change_gap", "skipped"],
   ["FREQ=HOURLY;BYMONTH=10", "2030-10-01", "clock_change_repeat", "twice"],
   ["FREQ=WEEKLY;BYDAY=FR", "2030-01-01T09:00", "start_off_pattern", "4 January 2030 at 09:00"],
+  ["FREQ=WEEKLY;INTERVAL=2\nEXDATE:20300118", "2030-01-04T09:00", "period_without_run", "a whole 2-week period"],
   ["FREQ=DAILY;COUNT=2", "2029-05-01T09:00", "rule_ended", "2 May 2029 at 09:00"],
   ["FREQ=DAILY;COUNT=1\nEXDATE:20300501", "2030-05-01T09:00", "rule_ended", "no occurrences"],
 ])("%s from %s warns %s", (rrule, start, code, words) => {

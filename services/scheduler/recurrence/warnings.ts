@@ -1,13 +1,14 @@
 import { decodeCalendar } from "./business-days.ts";
-import { DAY, dayOfWall, END_OF_TIME, formatWall } from "./calendar.ts";
+import { DAY, dayOfWall, END_OF_TIME } from "./calendar.ts";
 import { beatsNamedBy } from "./edit-exclusions.ts";
 import { dateInWords, listOf, momentInWords, timeInWords } from "./english.ts";
 import type { ZonedStamp } from "./parse-text.ts";
-import { daySpanOf, Periods, type Span } from "./periods.ts";
+import { daySpanOf, Periods } from "./periods.ts";
 import { parseStart, type Plan, readRecurrence, type Recurrence, textOf } from "./recurrence.ts";
+import { rolledOnto } from "./rolled-exclusions.ts";
 import type { Stamp } from "./rule.ts";
 import { explainShortMonths } from "./short-months.ts";
-import { type Occurrence, Timetable, timetableOf } from "./timetable.ts";
+import { hasOccurrenceIn, type Occurrence, Timetable, timetableOf } from "./timetable.ts";
 import { type ClockChange, NEAR, type Zone } from "./zone.ts";
 
 /** Something that may surprise the author of a valid request. */
@@ -37,7 +38,7 @@ export function warningsFor(recurrence: Recurrence, now: number, through = now):
   }
   if (plan.rule.eitherDay) {
     const message =
-      "The expression names both days of the month and weekdays, so it runs on a day that matches either, as in Unix cron and BullMQ. node-cron runs only on a day that matches both.";
+      "The expression names both days of the month and weekdays, so it runs on a day that matches either, and not only on one that matches both.";
     warnings.push({ code: "day_or_weekday", message });
   }
   const shortMonths = explainShortMonths(plan);
@@ -66,28 +67,34 @@ function warnOfExclusions(recurrence: Recurrence, plan: Plan, now: number): Warn
   const unexcluded = new Timetable({ ...plan, exclusions: undefined }, recurrence.lastTime);
   const clock = plan.zone.wallOf(Math.floor(now / 1000));
   const coming = excluded.filter(({ form, wall }) => wall + (form === "date" ? DAY : 0) > clock);
+  const stillRunning = (stamp: Stamp): Stamp[] => rolledOnto(stamp, plan, timetable);
+  const { misses = [], others = [] } = Object.groupBy(coming, (stamp) =>
+    stillRunning(stamp).length > 0 ? "misses" : "others",
+  );
   const matches = (stamp: ZonedStamp): boolean =>
     stamp.form === "date"
       ? hasOccurrenceIn(unexcluded, daySpanOf(stamp.wall))
       : beatsNamedBy(stamp, periods).some((wall) => hasOccurrenceIn(unexcluded, [wall, wall]));
-  const { matching = [], idle = [] } = Object.groupBy(coming, (stamp) => (matches(stamp) ? "matching" : "idle"));
+  const { matching = [], idle = [] } = Object.groupBy(others, (stamp) => (matches(stamp) ? "matching" : "idle"));
   const emptying = matching.filter(({ wall }) => periods.name && !hasOccurrenceIn(timetable, periods.spanOf(wall)));
 
   const warnings: Warning[] = [];
+  if (misses.length > 0) {
+    const nominal = someOf(misses.flatMap(stillRunning));
+    const message = `A run still falls on ${someOf(misses)}, because it is moved there from a closed day. To skip it, exclude ${nominal}.`;
+    warnings.push({ code: "exclusion_misses_rolled_run", message });
+  }
   if (idle.length > 0) {
     const message = `The exclusion of ${someOf(idle)} matches no occurrence, so it excludes nothing. Check its day and time.`;
     warnings.push({ code: "exclusion_matches_nothing", message });
   }
   if (emptying.length > 0) {
-    const message = `The exclusion of ${someOf(emptying)} leaves a whole ${periods.name} without a run. It is not made up later.`;
+    const { interval } = plan.rule;
+    const period = interval > 1 ? `${interval}-${periods.name} period` : periods.name;
+    const message = `The exclusion of ${someOf(emptying)} leaves a whole ${period} without a run. It is not made up later.`;
     warnings.push({ code: "period_without_run", message });
   }
   return warnings;
-}
-
-function hasOccurrenceIn(timetable: Timetable, [first, last]: Span): boolean {
-  const next = timetable.next(timetable.instantOf(formatWall(Math.max(first, 0))) - 1);
-  return next !== undefined && next.time <= timetable.instantOf(formatWall(Math.min(last, END_OF_TIME)));
 }
 
 function someOf(stamps: readonly Stamp[]): string {

@@ -93,7 +93,7 @@ export function toPreviewMessage(preview: Preview): MessageInitShape<typeof Prev
     ...preview,
     recurrence: toRecurrenceMessage(preview.recurrence),
     lastOccurrence: last && { ...last, time: toTimestamp(last.time) },
-    occurrences: preview.occurrences.map(({ time, localTime }) => ({ time: toTimestamp(time), localTime })),
+    occurrences: preview.occurrences.map((each) => ({ ...each, time: toTimestamp(each.time) })),
   };
 }
 

@@ -26,9 +26,10 @@ export function schedulerService(
     getSchedulingHealth: { access: "public", handle: async () => toHealthMessage(await readiness()) },
     previewSchedule: {
       access: operatorsToo,
-      async handle({ recurrence, after, count, kind, scheduleId }, call) {
+      async handle({ recurrence, movedFrom, after, count, kind, scheduleId }, call) {
         const request = {
           recurrence: scheduleId && !recurrence ? {} : fromRecurrenceMessage(required(recurrence, "recurrence")),
+          movedFrom: movedFrom && fromRecurrenceMessage(movedFrom),
           after: fromTimestamp(after),
           count: count || undefined,
           kind,

@@ -1,4 +1,4 @@
-import { beforeEach, expect, test } from "vitest";
+import { beforeEach, describe, expect, test } from "vitest";
 import { defineConfig } from "../../../sdk/index.ts";
 import { minute, startApi, storedRows, verdict, workspaceId } from "./support/api.ts";
 
@@ -75,6 +75,55 @@ test("a move that would add a period to a COUNT, or drop one, is refused, in the
 
   await api.create("later", { recurrence: { ...counted(15), start: "2031-01-10T09:00:00" } });
   expect((await preview({ ...counted(5), start: "2031-01-10T09:00:00" }, "later")).times[0]).toBe("2031-02-05T09:00");
+});
+
+describe("a schedule that has not begun, moved from the 15th to the 1st", () => {
+  const fifteenth = { ...monthly(15, ";COUNT=3"), start: "2030-05-15T09:00:00" };
+  const first = { ...fifteenth, rrule: monthly(1, ";COUNT=3").rrule };
+  beforeEach(async () => void (await api.create("close", { recurrence: fifteenth })));
+
+  test("keeps its first month and its last if the edit gives no start", async () => {
+    const { times, codes, lastOccurrence } = await preview({ rrule: first.rrule });
+    expect([times[0], minute(lastOccurrence?.time), codes]).toEqual(["2030-05-01T09:00", "2030-07-01T09:00", []]);
+    const saved = await api.update("close", ["recurrence.rrule"], { recurrence: first });
+    expect([saved.recurrence?.start, minute(saved.nextRunTime)]).toEqual(["2030-05-01T09:00:00", "2030-05-01T09:00"]);
+  });
+
+  test.each([
+    ["2030-05-15T09:00:00", ["period_not_run"]],
+    ["2030-05-20T09:00:00", ["period_not_run"]],
+    ["2030-06-01T09:00:00", []],
+  ])("takes the start %s as written, and warns %j", async (start, codes) => {
+    const recurrence = { ...first, start };
+    expect(await preview(recurrence)).toMatchObject({ times: ["2030-06-01T09:00", "2030-07-01T09:00"], codes });
+    const { schedule, warnings } = await api.service.updateSchedule({
+      workspaceId,
+      schedule: { id: "close", version: 1, recurrence },
+      updateMask: { paths: ["recurrence"] },
+    });
+    expect(schedule?.recurrence?.start).toBe(start);
+    expect(warnings.map(({ code }) => code).filter((code) => code !== "start_off_pattern")).toEqual(codes);
+  });
+});
+
+test.each(["close", ""])("an earlier draft's exclusions and start move, for the schedule %j", async (scheduleId) => {
+  const draft = (day: number) => ({ ...monthly(day, "\nEXDATE;VALUE=DATE:20300615"), start: "2030-05-15T09:00:00" });
+  await api.create("close", { recurrence: monthly(15) });
+  const from = async (movedFrom: object) =>
+    (await api.service.previewSchedule({ workspaceId, scheduleId, recurrence: draft(1), movedFrom })).recurrence;
+  expect(await from(draft(15))).toMatchObject({
+    ...monthly(1, "\nEXDATE;VALUE=DATE:20300601"),
+    start: "2030-05-01T09:00:00",
+  });
+  expect(await from(draft(32))).toMatchObject(draft(1));
+});
+
+test("a preview names all the nominal times of a run that several are rolled onto", async () => {
+  const { occurrences } = await preview({ ...monthly(1), rrule: "FREQ=DAILY", calendar: "us", roll: 1 }, "");
+  expect(occurrences.slice(-2).map(({ localTime, mergedLocalTimes }) => [localTime, mergedLocalTimes])).toEqual([
+    ["2030-03-04T09:00:00", ["2030-03-02T09:00:00", "2030-03-03T09:00:00"]],
+    ["2030-03-05T09:00:00", []],
+  ]);
 });
 
 test("it is for those who may read or change the schedule", async () => {
