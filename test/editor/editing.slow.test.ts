@@ -46,7 +46,7 @@ describe("somebody who has never heard of RRULE says", () => {
       timeZone: "America/New_York",
     });
     expect(await editor.element.locator(".answer").innerText()).toMatch(
-      /Every 2 weeks on Friday at 09:00[^]*leaves a whole week without a run[^]*14:00 your time[^]*Last run\s+Fri, 19 Apr/,
+      /Every 2 weeks on Friday at 09:00[^]*leaves a whole 2-week period without a run[^]*14:00 your time[^]*Last run\s+Fri, 19 Apr/,
     );
   });
 
@@ -108,6 +108,67 @@ describe("somebody who has never heard of RRULE says", () => {
   });
 });
 
+describe("a skip", () => {
+  const following = { calendar: "us", roll: "ROLL_FOLLOWING" };
+
+  test.each([
+    ["FREQ=DAILY", "EXDATE;VALUE=DATE:20300302,20300303,20300304", "2030-03-05T16:00"],
+    ["FREQ=DAILY;BYHOUR=17,18", "EXDATE:20300302T170000,20300303T170000,20300304T170000", "2030-03-04T17:00"],
+    ["FREQ=WEEKLY;BYDAY=SA,SU", "EXDATE;VALUE=DATE:20300302,20300303", "2030-03-11T16:00"],
+  ])("takes away a run of %s that several are rolled onto", async (rrule, line, next) => {
+    const editor = await openRule(rrule, { ...following, start: "2030-03-02T17:00:00" });
+    await editor.press("Skip 4 Mar 2030, 17:00");
+    expect([(await editor.runs())[0], (await editor.value()).rrule]).toEqual([next, `RRULE:${rrule}\n${line}`]);
+  });
+
+  test("of the date that a run is rolled to says which date to skip", async () => {
+    const editor = await openRule("FREQ=MONTHLY", following);
+    await editor.press("Skip a date");
+    await editor.control("Skipped date 1").fill("2030-05-06");
+    await editor.reaches("valid");
+    expect(await editor.element.locator(".warning").innerText()).toMatch(/falls on 6 May 2030.*exclude 4 May 2030\./);
+  });
+
+  test("follows a change of the date in a new schedule", async () => {
+    const editor = await site.open();
+    await editor.press("Skip 2 Apr 2030, 09:00");
+    await editor.choose("Date of the month", "the 20th");
+    expect((await editor.runs()).slice(0, 2)).toEqual(["2030-03-20T09:00", "2030-05-20T09:00"]);
+    expect(await editor.exceptions()).toEqual(["2030-04-20"]);
+    expect((await editor.value()).rrule).toBe("RRULE:FREQ=MONTHLY;BYMONTHDAY=20\nEXDATE;VALUE=DATE:20300420");
+  });
+
+  test("follows from Friday to Monday by way of both", async () => {
+    const editor = await openRule("FREQ=WEEKLY");
+    await editor.press("Skip 15 Mar 2030, 17:00");
+    await editor.control("Monday").check();
+    expect(await editor.exceptions()).toEqual(["2030-03-15"]);
+    await editor.control("Friday").uncheck();
+    expect(await editor.exceptions()).toEqual(["2030-03-11"]);
+  });
+});
+
+test("a new schedule's day follows the start until the person chooses one", async () => {
+  const editor = await site.open();
+  await editor.control("Start date").fill("2030-04-15");
+  expect((await editor.runs()).slice(0, 2)).toEqual(["2030-04-15T09:00", "2030-05-15T09:00"]);
+  await editor.choose("Date of the month", "the 20th");
+  await editor.control("Start date").fill("2030-04-10");
+  expect((await editor.runs())[0]).toBe("2030-04-20T09:00");
+  await editor.choose("Unit of time", "week");
+  expect((await editor.runs()).slice(0, 2)).toEqual(["2030-04-10T09:00", "2030-04-17T09:00"]);
+});
+
+test("the preview's times are in one column", async () => {
+  const value = { rrule: "FREQ=MONTHLY;BYMONTHDAY=1,20;COUNT=9", ...paris };
+  const editor = await site.open({ attributes: { value, lang: "pt" } });
+  await editor.reaches("valid");
+  const edges = await editor.element
+    .locator(".clock")
+    .evaluateAll((all) => all.map((each) => Math.round(each.getBoundingClientRect().right)));
+  expect(edges).toEqual(Array(6).fill(edges[0]));
+});
+
 describe("a stored schedule", () => {
   test.each([
     ["anchored", { rrule: "RRULE:FREQ=WEEKLY;INTERVAL=2;BYDAY=SU,FR;WKST=SU;COUNT=40\nEXDATE:20300412T170000" }],
@@ -129,10 +190,65 @@ describe("a stored schedule", () => {
     const editor = await openStored("moved", { rrule: "RRULE:FREQ=MONTHLY;BYMONTHDAY=15\nEXDATE;VALUE=DATE:20300415" });
     await editor.choose("Date of the month", "the 20th");
     expect((await editor.runs()).slice(0, 2)).toEqual(["2030-03-20T16:00", "2030-05-20T15:00"]);
-    expect(await editor.element.locator(".answer").innerText()).toContain("move with their runs, to Sat, 20 Apr 2030.");
+    expect(await editor.exceptions()).toEqual(["2030-04-20"]);
     expect((await editor.save()).recurrence?.rrule).toBe(
       "RRULE:FREQ=MONTHLY;BYMONTHDAY=20\nEXDATE;VALUE=DATE:20300420",
     );
+  });
+
+  test("takes a new skip along with the stored one, and back again", async () => {
+    const editor = await openStored("both", { rrule: "RRULE:FREQ=MONTHLY;BYMONTHDAY=15\nEXDATE;VALUE=DATE:20300415" });
+    await editor.press("Skip 15 May 2030, 17:00");
+    await editor.choose("Date of the month", "the 20th");
+    expect(await editor.exceptions()).toEqual(["2030-04-20", "2030-05-20"]);
+    await editor.press("Skip 20 Jun 2030, 17:00");
+    await editor.choose("Date of the month", "the 15th");
+    expect(await editor.exceptions()).toEqual(["2030-04-15", "2030-05-15", "2030-06-15"]);
+    await editor.choose("Date of the month", "the 10th");
+    expect((await editor.save()).recurrence?.rrule).toBe(
+      "RRULE:FREQ=MONTHLY;BYMONTHDAY=10\nEXDATE;VALUE=DATE:20300410,20300510,20300610",
+    );
+  });
+
+  test("moves no exception twice, when one's new date is another's old one", async () => {
+    const rrule = "RRULE:FREQ=MONTHLY;BYMONTHDAY=1,15\nEXDATE;VALUE=DATE:20300401,20300415";
+    const editor = await openStored("chain", { rrule });
+    await editor.choose("Date of the month 1", "the 28th");
+    expect(await editor.exceptions()).toEqual(["2030-04-15", "2030-04-28"]);
+    expect((await editor.save()).recurrence?.rrule).toMatch(/DATE:20300415,20300428$/);
+  });
+
+  test("says where its exceptions will move to after a change as text", async () => {
+    const editor = await openStored("typed", { rrule: "RRULE:FREQ=MONTHLY;BYMONTHDAY=15\nEXDATE;VALUE=DATE:20300415" });
+    await editor.press("Edit as text");
+    await editor.control("Rule").fill("RRULE:FREQ=MONTHLY;BYMONTHDAY=20\nEXDATE;VALUE=DATE:20300415");
+    await editor.press("Back to the form");
+    await editor.reaches("valid");
+    expect(await editor.element.locator(".answer").innerText()).toContain("move with their runs, to Sat, 20 Apr 2030.");
+  });
+
+  test("keeps its first month when it has not begun, and moves to an earlier day", async () => {
+    const editor = await openStored("early", { rrule: "FREQ=MONTHLY", start: "2030-04-15T17:00:00" });
+    await editor.choose("Date of the month", "the 1st");
+    expect((await editor.runs())[0]).toBe("2030-04-01T15:00");
+    expect(await editor.control("Start date").inputValue()).toBe("2030-04-01");
+    await editor.choose("Date of the month", "the 15th");
+    expect(await editor.value()).toEqual(editor.stored);
+    await editor.choose("Date of the month", "the 5th");
+    await editor.control("Time").fill("08:00");
+    expect((await editor.save()).nextRunTime?.seconds).toBe(BigInt(Date.parse("2030-04-05T06:00Z") / 1000));
+  });
+
+  test("warns that the first month is lost to a start that the person sets", async () => {
+    const editor = await openStored("late", { rrule: "FREQ=MONTHLY", start: "2030-04-15T17:00:00" });
+    await editor.choose("Date of the month", "the 1st");
+    await editor.reaches("valid");
+    await editor.control("Start date").fill("2030-04-15");
+    expect([(await editor.runs())[0], (await editor.value()).start]).toEqual([
+      "2030-05-01T15:00",
+      "2030-04-15T17:00:00",
+    ]);
+    expect(await editor.element.locator(".warning").innerText()).toContain("1 April 2030 at 17:00 is before the start");
   });
 
   test("is opened by its id alone, and one that runs once starts like a new one", async () => {
@@ -177,7 +293,34 @@ describe("text", () => {
     await editor.choose("Written as", "Cron with seconds");
     expect(await editor.value()).toEqual({ cron: "0 0 9 * * 2", cronDialect: "CRON_DIALECT_SECONDS", ...paris });
     await editor.press("Replace it with a new rule");
+    expect(await editor.value()).toEqual({ rrule: "FREQ=WEEKLY;BYDAY=TU", ...paris, start: "2030-01-04T09:00:00" });
+  });
+
+  test.each([
+    { cron: "30 8 * * 1-5\nEXDATE;VALUE=DATE:20300401" },
+    { cron: "0 9 15 * *", calendar: "us", roll: "ROLL_PRECEDING" },
+    { cron: "0 9 1 1,4,7,10 *" },
+    { rrule: "FREQ=WEEKLY;BYMONTH=3,4;UNTIL=20300320" },
+  ])("the replacement of %j has the same next runs and exceptions", async (fields) => {
+    const editor = await openRule("", fields);
+    const runs = await editor.runs();
+    await editor.press("Replace it with a new rule");
+    expect(await editor.runs()).toEqual(runs);
+    expect(await editor.exceptions()).toEqual(fields.cron?.includes("EXDATE") ? ["2030-04-01"] : []);
+  });
+
+  test("the replacement of text that is refused keeps the start and the zone", async () => {
+    const editor = await openRule("DTSTART:20300230T090000Z\nRRULE:FREQ=DAILY");
+    await editor.press("Replace it with a new rule");
     expect(await editor.value()).toEqual({ rrule: "FREQ=MONTHLY", ...paris });
+  });
+
+  test("a warning about cron names no other product", async () => {
+    const editor = await openRule("", { cron: "0 9 13 * 5" });
+    await editor.reaches("valid");
+    expect(await editor.element.locator(".warning").innerText()).toMatch(
+      /matches either, and not only on one that matches both\.$/,
+    );
   });
 });
 

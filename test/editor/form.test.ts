@@ -20,7 +20,8 @@ import {
   writeForm,
   writeStamp,
 } from "../../web/editor/form.ts";
-import { readRecurrence, type Recurrence, Roll, toJson } from "../../web/editor/protocol.ts";
+import { readAnswer, readRecurrence, type Recurrence, Roll, toJson } from "../../web/editor/protocol.ts";
+import { replacementFor } from "../../web/editor/replacement.ts";
 
 const holidays = ["2030-05-31", "2030-07-04", "2031-01-01", "2031-01-31"];
 const config = defineConfig({ calendars: { us: { holidays } } });
@@ -213,6 +214,24 @@ test.each([{ cron: "0 9 * * 1-5" }, { cron: "0 0 9 ? * 2-6", cronDialect: "CRON_
     });
   },
 );
+
+test.each([
+  [{ cron: "0 9,17 * * *" }, "FREQ=DAILY;BYHOUR=9,17"],
+  [{ cron: "0 9,17 * * mon-fri" }, "FREQ=DAILY;BYDAY=MO,TU,WE,TH,FR;BYHOUR=9,17"],
+  [{ cron: "0 9 * * 0-5" }, "FREQ=DAILY;BYDAY=MO,TU,WE,TH,FR,SU"],
+  [{ cron: "0 0 9 ? * 2-6", cronDialect: "CRON_DIALECT_QUARTZ" }, "FREQ=DAILY;BYDAY=MO,TU,WE,TH,FR"],
+  [{ cron: "cron(0 9 ? * 2-6 *)" }, "FREQ=DAILY;BYDAY=MO,TU,WE,TH,FR"],
+  [{ cron: "15 * * * 6,7" }, "FREQ=HOURLY;BYDAY=SA,SU"],
+  [{ cron: "0 9 1,15 * *" }, "FREQ=MONTHLY;BYMONTHDAY=1,15"],
+  [{ rrule: "FREQ=DAILY;BYDAY=MO,TU,WE,TH,FR;BYMONTH=3" }, "FREQ=DAILY;BYDAY=MO,TU,WE,TH,FR"],
+])("the controls that replace %j say %s", (fields, rrule) => {
+  const given = recurrence("", fields);
+  const request = { recurrence: fromRecurrenceMessage(given as never), after: new Date("2030-03-04T00:00Z") };
+  const answer = preview(request);
+  const occurrences = answer.occurrences.map(({ time, localTime }) => ({ time: time.toJSON(), localTime }));
+  const sent = { description: answer.description, recurrence: toRecurrenceMessage(answer.recurrence), occurrences };
+  expect(writeForm(replacementFor(readForm(given), readAnswer(sent), true)).rrule).toBe(rrule);
+});
 
 test.each([
   [{ roll: "preceding" }, "roll must be one of ROLL_UNSPECIFIED, ROLL_FOLLOWING"],

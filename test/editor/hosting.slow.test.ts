@@ -2,6 +2,7 @@ import { readFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { build } from "esbuild";
 import { afterEach, describe, expect, test } from "vitest";
+import type { ScheduleEditor } from "../../web/editor/index.ts";
 import { english } from "../../web/editor/words.ts";
 import { pages } from "../docs/pages.ts";
 import { checkout } from "../packaging/project.ts";
@@ -98,6 +99,90 @@ test("it is a form control: a label, events that may be echoed, reset, and disab
   expect([await editor.control("Repeat every").isDisabled(), await editor.submitted()]).toEqual([true, null]);
   await editor.element.evaluate((element: any) => void (element.disabled = false));
   expect(await editor.control("Repeat every").isDisabled()).toBe(false);
+});
+
+test.each([
+  [
+    { rrule: "FREQ=DAILY", ...paris },
+    { rrule: "FREQ=DAILY", ...paris },
+  ],
+  [undefined, { rrule: "FREQ=MONTHLY", start: "2030-03-02T09:00:00", timeZone: "UTC" }],
+])("a reset goes back to the attribute %j, and not to a property", async (value, expected) => {
+  const editor = await site.open({ attributes: { value } });
+  await editor.element.evaluate((element: ScheduleEditor) => void (element.value = "FREQ=YEARLY"));
+  expect((await editor.value()).rrule).toBe("FREQ=YEARLY");
+  await editor.page.getByRole("button", { name: "Reset" }).click();
+  expect(await editor.value()).toEqual(expected);
+});
+
+describe("a submit", () => {
+  /** The page notes each submit's button and rule. Checks wait from `hold` until `letGo`. */
+  async function open() {
+    const editor = await site.open({ attributes: { value: { rrule: "FREQ=HOURLY", ...paris } } });
+    await editor.reaches("valid");
+    const submits = await editor.element.evaluateHandle((element: ScheduleEditor) => {
+      const seen: string[] = [];
+      element.form?.addEventListener("submit", (event) => {
+        event.preventDefault();
+        seen.push(`${event.submitter?.textContent} ${element.recurrence?.rrule}`);
+      });
+      return seen;
+    });
+    const gate = await editor.element.evaluateHandle((element: ScheduleEditor) => {
+      const { promise, resolve } = Promise.withResolvers<string>();
+      const token = String(element.token);
+      return { hold: () => void (element.token = () => promise), letGo: () => resolve(token) };
+    });
+    return {
+      ...editor,
+      save: () => editor.page.getByRole("button", { name: "Save" }).click(),
+      enter: () => editor.control("Repeat every").press("Enter"),
+      submits: () => submits.jsonValue(),
+      hold: () => gate.evaluate(({ hold }) => hold()),
+      letGo: () => gate.evaluate(({ letGo }) => letGo()),
+    };
+  }
+
+  test("follows Enter in a field, and not in the rule's text", async () => {
+    const editor = await open();
+    await editor.enter();
+    await editor.press("Edit as text");
+    await editor.reaches("valid");
+    await editor.control("Rule").press("Enter");
+    await editor.reaches("valid");
+    expect(await editor.submits()).toEqual(["Save FREQ=HOURLY"]);
+  });
+
+  test.each(["save", "enter"] as const)("by %s waits for the check, and happens once", async (submit) => {
+    const editor = await open();
+    await editor.hold();
+    await editor.control("Repeat every").fill("3");
+    await editor[submit]();
+    await editor[submit]();
+    expect(await editor.submits()).toEqual([]);
+    await editor.letGo();
+    await expect.poll(editor.submits).toEqual(["Save FREQ=HOURLY;INTERVAL=3"]);
+  });
+
+  test("that waits is dropped by a refusal, and by a later change", async () => {
+    const editor = await open();
+    await editor.hold();
+    await editor.choose("Unit of time", "minute");
+    await editor.save();
+    await editor.letGo();
+    await editor.element.locator("[aria-invalid=true]:focus").waitFor();
+
+    const second = await open();
+    await second.hold();
+    await second.control("Repeat every").fill("2");
+    await second.save();
+    await second.control("Repeat every").fill("3");
+    await second.letGo();
+    await second.reaches("valid");
+    await second.control("Repeat every").fill("4");
+    await second.save();
+    await expect.poll(second.submits).toEqual(["Save FREQ=HOURLY;INTERVAL=4"]);
+  });
 });
 
 test("a bare rule gets the workspace's zone, and a value that cannot be read is no value", async () => {

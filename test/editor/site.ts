@@ -108,6 +108,12 @@ function driverOf(page: Page) {
       await reaches("valid");
       return element.locator("li time").evaluateAll((all) => all.map((each: any) => each.dateTime.slice(0, 16)));
     },
+    /** The dates in the rows of exceptions. */
+    async exceptions() {
+      await reaches("valid");
+      const inputs = await element.locator("#exclusions input[type=date]").all();
+      return Promise.all(inputs.map((input) => input.inputValue()));
+    },
     /** The text that describes a control that is marked as wrong. */
     async errorOf(name: string) {
       await reaches("invalid");

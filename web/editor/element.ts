@@ -1,8 +1,20 @@
 import { html, LitElement, nothing, type PropertyDeclarations, type PropertyValues, type TemplateResult } from "lit";
 import type { ClientOptions } from "tenure/client";
+import { Anchor } from "./anchor.ts";
 import { Checker, type Outcome } from "./checker.ts";
 import { Fields } from "./fields.ts";
-import { faultsOf, type Field, type Form, hasFaults, isSubDaily, readForm, readText, writeForm } from "./form.ts";
+import {
+  changeForm,
+  faultsOf,
+  type Field,
+  type Form,
+  hasFaults,
+  isSubDaily,
+  readForm,
+  readProposal,
+  readText,
+  writeForm,
+} from "./form.ts";
 import { type Checked, type Notice, renderPreview, worded } from "./preview.ts";
 import {
   callPreview,
@@ -14,13 +26,21 @@ import {
   type Recurrence,
   toJson,
 } from "./protocol.ts";
+import { replacementFor } from "./replacement.ts";
 import { styles } from "./styles.ts";
+import { Submission } from "./submission.ts";
 import { localeFor, Wording, type Words } from "./words.ts";
 import { viewersZone, wallOf } from "./zones.ts";
 
 /** Long enough that typing a number is one call. */
 const typingMs = 150;
 const newRule = "FREQ=MONTHLY";
+
+interface Loading {
+  /** Why the host's value could not be read. */
+  unreadable?: string;
+  read?: (recurrence: Recurrence) => Form;
+}
 
 /**
  * The element behind `ScheduleEditor`. It holds the form, has each state of it checked, and gives the page a value only
@@ -59,7 +79,11 @@ export class EditorElement extends LitElement {
     (request, options) => this.#call(request, options),
     () => this.#takeOutcome(),
   );
-  /** What the host last set, which a reset goes back to. */
+  readonly #submission = new Submission(
+    this,
+    () => this.status === "checking" && this.#form !== undefined && !this.matches(":disabled"),
+  );
+  /** What the host last set. */
   #given = "";
   /** Why that could not be read. */
   #unreadable: string | undefined;
@@ -70,6 +94,9 @@ export class EditorElement extends LitElement {
   /** What the form wrote when it was opened. While it still writes that, the value is `#opened`, to the letter. */
   #untouched: string | undefined;
   #form: Form | undefined;
+  #anchor: Anchor | undefined;
+  /** Set from a change of the rule until the scheduler has said where the exceptions and the start move to. */
+  #move: { recurrence: Recurrence; movedFrom: Recurrence } | undefined;
   /** The latest answer. Once it is out of date, it only holds the panel's place. */
   #checked: Checked | undefined;
   #calendars: readonly string[] = [];
@@ -98,7 +125,7 @@ export class EditorElement extends LitElement {
       this.#load(recurrence);
     } catch (error) {
       this.#given = text;
-      this.#load(noRecurrence, String(error));
+      this.#load(noRecurrence, { unreadable: String(error) });
     }
   }
 
@@ -145,17 +172,19 @@ export class EditorElement extends LitElement {
   override connectedCallback(): void {
     super.connectedCallback();
     this.#internals.role = "group";
+    this.#submission.connect();
     this.#check();
   }
 
   override disconnectedCallback(): void {
     super.disconnectedCallback();
+    this.#submission.disconnect();
     this.#check();
   }
 
   formResetCallback(): void {
     this.#form = undefined;
-    this.value = this.#given;
+    this.value = this.getAttribute("value") ?? "";
   }
 
   formDisabledCallback(): void {
@@ -182,25 +211,35 @@ export class EditorElement extends LitElement {
     return new Wording(this.words ?? {}, localeFor(lang));
   }
 
-  #load(recurrence: Recurrence, unreadable?: string): void {
+  #load(recurrence: Recurrence, { unreadable, read = readForm }: Loading = {}): void {
     this.#unreadable = unreadable;
     this.#wasRefused = false;
     this.#checked = undefined;
     this.#open(
       recurrence,
-      recurrence.start && recurrence.timeZone && !isBlank(recurrence) ? readForm(recurrence) : undefined,
+      recurrence.start && recurrence.timeZone && !isBlank(recurrence) ? read(recurrence) : undefined,
     );
   }
 
   #open(recurrence: Recurrence, form: Form | undefined): void {
     this.#opened = recurrence;
     this.#form = form;
+    this.#anchor = form && new Anchor(form);
+    this.#move = undefined;
+    this.#submission.cancel();
     this.#untouched = form && !hasFaults(form) ? toJson(writeForm(form)) : undefined;
     this.#check();
   }
 
   #edit(change: Partial<Form>, focus?: string): void {
-    this.#form = this.#form && { ...this.#form, ...change };
+    const anchor = this.#anchor;
+    if (!this.#form || !anchor) return;
+    anchor.noteChange(change);
+    const form = changeForm(this.#form, change);
+    const unmoved = anchor.unmoved(form);
+    this.#move = anchor.isLeftBy(form) ? { recurrence: writeForm(unmoved), movedFrom: anchor.recurrence } : undefined;
+    this.#form = this.#move ? form : unmoved;
+    this.#submission.cancel();
     this.#focusNext = focus;
     this.#check(typingMs);
   }
@@ -215,6 +254,7 @@ export class EditorElement extends LitElement {
 
   #request(): PreviewRequest {
     const { workspaceId, scheduleId, kind } = this;
+    if (this.#move) return { workspaceId, scheduleId, kind, ...this.#move };
     const recurrence = this.#draft;
     if (this.#form || !(isBlank(recurrence) || this.#wasRefused)) return { workspaceId, scheduleId, kind, recurrence };
     if (this.#awaitsStored || (scheduleId && this.#wasRefused)) return { workspaceId, scheduleId };
@@ -240,13 +280,27 @@ export class EditorElement extends LitElement {
     if (!this.#form && outcome.status !== "unavailable") {
       // A schedule that runs once has no recurrence to open, and starts like a new one.
       if (this.#awaitsStored) return this.#load(answer?.recurrence ?? { ...noRecurrence });
-      if (answer || this.#wasRefused) return this.#load(withDefaults(this.#opened, answer?.recurrence));
+      const read = isBlank(this.#opened) ? readProposal : readForm;
+      if (answer || this.#wasRefused) return this.#load(withDefaults(this.#opened, answer?.recurrence), { read });
       this.#wasRefused = true;
       return this.#check();
     }
-    if (answer && this.#form) this.#checked = { form: this.#form, answer };
+    if (outcome.status !== "unavailable" && !this.#finishMove(answer?.recurrence)) return this.#check();
+    if (answer && this.#form) {
+      this.#checked = { form: this.#form, answer };
+      this.#anchor?.noteAccepted(this.#form);
+    }
     this.#publish();
     this.requestUpdate();
+  }
+
+  /** Puts what has moved into the controls. False if the outcome is then not about exactly what they hold. */
+  #finishMove(moved: Recurrence | undefined): boolean {
+    const asked = this.#move?.recurrence;
+    this.#move = undefined;
+    if (!asked || !this.#form || !this.#anchor) return true;
+    if (moved) this.#form = this.#anchor.moved(this.#form, moved);
+    return toJson(asked) === toJson(this.#draft) && (moved ?? asked).start === asked.start;
   }
 
   /** Tells the surrounding form. */
@@ -308,6 +362,7 @@ export class EditorElement extends LitElement {
     this.#publish();
     if (this.#focusNext) this.#find(this.#focusNext)?.focus();
     this.#focusNext = undefined;
+    this.#submission.release();
     if (this.value === this.#reported) return;
     this.#reported = this.value;
     this.dispatchEvent(new Event("change", { bubbles: true }));
@@ -352,12 +407,11 @@ export class EditorElement extends LitElement {
     const respelled = outcome.status === "valid" ? outcome.answer.recurrence : undefined;
     const shown = [draft, respelled].find((each) => each && !readForm(each).text);
     if (shown) return button(wording.say("editForm"), shown, readForm(shown), !this.#hasFaults);
-    const { start, timeZone, calendar, roll } = withDefaults(respelled ?? draft, undefined);
-    const fresh = { ...noRecurrence, rrule: newRule, start, timeZone, calendar, roll };
+    const fresh = replacementFor(form, this.#checked?.answer, respelled !== undefined);
     // While it is checking, this may yet turn into the way back, and a click must not cost the person their text.
     const mayReplace = this.status !== "checking" && Object.keys(faultsOf(form)).every((field) => field === "text");
     return html`${respelled ? html`<span class="hint">${wording.say("onlyText")}</span>` : nothing}
-      ${button(wording.say("startOver"), fresh, readForm(fresh), mayReplace)}`;
+      ${button(wording.say("startOver"), writeForm(fresh), fresh, mayReplace)}`;
   }
 
   #renderPreview(wording: Wording): TemplateResult {
@@ -367,7 +421,7 @@ export class EditorElement extends LitElement {
       trouble: this.#trouble(wording),
       problem: this.#problem(wording),
       wording,
-      skip: (stamp) => this.#edit({ exclusions: [...(this.#form?.exclusions ?? []), stamp] }, ".preview"),
+      skip: (stamps) => this.#edit({ exclusions: [...(this.#form?.exclusions ?? []), ...stamps] }, ".preview"),
       retry: () => {
         this.#focusNext = ".preview";
         this.#check();

@@ -57,6 +57,8 @@ export interface Form {
   weekStart: Weekday;
   /** The parts that the opened rule spelled out. The others are left to the start for as long as it gives them. */
   spelled: string[];
+  /** Of a new rule: the controls that follow the start, because the person has not set them. */
+  unchosen?: (keyof Form)[];
 }
 
 /** Where an error can stand. */
@@ -148,7 +150,8 @@ export function readText(recurrence: Recurrence): Form {
   };
 }
 
-function readControls({ rrule, start, timeZone, calendar, roll }: Recurrence): Form {
+/** What the controls can take from a recurrence, which may be less than it says. */
+export function readControls({ rrule, start, timeZone, calendar, roll }: Recurrence): Form {
   const { parts, exclusions } = splitRule(rrule);
   const list = (name: string): string[] | undefined => parts.get(name)?.split(",");
   const numbers = (name: string): number[] | undefined => list(name)?.map(Number);
@@ -202,6 +205,23 @@ function readControls({ rrule, start, timeZone, calendar, roll }: Recurrence): F
   // Counting business days says nothing of what a fixed date should do on a holiday, so a change to one has to ask.
   if (countsBusinessDays(form)) form.roll = undefined;
   return form;
+}
+
+/** The form for a rule that the editor has proposed, whose day nobody has chosen yet. */
+export function readProposal(recurrence: Recurrence): Form {
+  return { ...readForm(recurrence), unchosen: ["weekdays", "months", "dates", "positions", "counted"] };
+}
+
+/** The form after a change by the person. */
+export function changeForm(form: Form, change: Partial<Form>): Form {
+  const changed = { ...form, ...change };
+  if (form.unchosen === undefined) return changed;
+  // "The third" and "Friday" are one choice.
+  const chosen = [...Object.keys(change), ...(change.positions || change.counted ? ["positions", "counted"] : [])];
+  const unchosen = form.unchosen.filter((name) => !chosen.includes(name));
+  if (!isDate(change.startDate ?? "")) return { ...changed, unchosen };
+  const ofStart = readControls({ ...noRecurrence, start: changed.startDate });
+  return { ...changed, unchosen, ...Object.fromEntries(unchosen.map((name) => [name, ofStart[name]])) };
 }
 
 /** The recurrence that a form stands for. It is fit to send only if the form has no faults. */
@@ -387,7 +407,7 @@ function isTime(time: string): boolean {
 }
 
 /** What a start gives to a rule that names no day. */
-function daysOf(startDate: string): { weekday: Weekday; month: number; date: number; position: number } {
+export function daysOf(startDate: string): { weekday: Weekday; month: number; date: number; position: number } {
   const day = new Date(isDate(startDate) ? startDate : 0);
   const date = day.getUTCDate();
   const weekday = WEEKDAYS[(day.getUTCDay() + 6) % 7] as Weekday;

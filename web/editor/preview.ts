@@ -51,7 +51,7 @@ export interface PreviewState {
   /** Why there is no value, in a sentence. */
   problem: string;
   wording: Wording;
-  skip(stamp: Stamp): void;
+  skip(stamps: Stamp[]): void;
   retry(): void;
 }
 
@@ -92,15 +92,17 @@ function descriptionOf({ form, answer }: Checked, { words: { description } }: Wo
   return typeof description === "string" ? description : description(answer.description, form.text ? undefined : form);
 }
 
-/** `skip` is given the exclusion that takes one run away. */
-function renderAnswer(checked: Checked, wording: Wording, skip: (stamp: Stamp) => void): TemplateResult {
+/** `skip` is given the exclusions that take one run away. */
+function renderAnswer(checked: Checked, wording: Wording, skip: (stamps: Stamp[]) => void): TemplateResult {
   const { form, answer } = checked;
   const { occurrences, lastOccurrence: last } = answer;
   const zone = knownZone(answer.recurrence.timeZone);
   const description = descriptionOf(checked, wording);
   const skipButton = (run: Occurrence): TemplateResult =>
-    html`<button type="button" class="link" @click=${() => skip(exclusionOf(run, form, zone))}
+    html`<button type="button" class="link" @click=${() => skip(exclusionsFor(run, form, zone))}
       aria-label=${wording.say("skipRun", { time: wording.moment(run.time, zone) })}>${wording.say("skip")}</button>`;
+  // It keeps the last run's time in line with those above.
+  const spacer = html`<span class="link" aria-hidden="true">${wording.say("skip")}</span>`;
   const runs = occurrences.map(
     (run) => html`<li>${renderRun(run, zone, wording)}${form.text ? nothing : skipButton(run)}</li>`,
   );
@@ -117,7 +119,7 @@ function renderAnswer(checked: Checked, wording: Wording, skip: (stamp: Stamp) =
     ${renderMovedExclusions(checked, wording)}
     <p class="caption"><span id="next">${wording.say("nextRuns")}</span><span>${wording.words.zoneName(zone)}</span></p>
     ${runs.length > 0 ? html`<ol class="runs" aria-labelledby="next">${runs}</ol>` : html`<p>${wording.say("noRuns")}</p>`}
-    ${last ? html`<p class="caption">${wording.say("lastRun")}</p>${renderRun(last, zone, wording)}` : nothing}
+    ${last ? html`<p class="caption">${wording.say("lastRun")}</p><div class="last">${renderRun(last, zone, wording)}${form.text ? nothing : spacer}</div>` : nothing}
   `;
 }
 
@@ -135,7 +137,7 @@ function renderRun(run: Occurrence, zone: string, wording: Wording): TemplateRes
   </div>`;
 }
 
-/** An edit takes the stored exclusions along with their runs, while the form still holds them as they are stored. */
+/** Saving can move a stored exclusion that the form has not, as after the rule was changed as text. */
 function renderMovedExclusions({ form, answer }: Checked, wording: Wording): TemplateResult | typeof nothing {
   const held = new Set(form.exclusions.map(writeStamp));
   const moved = exclusionsOf(answer.recurrence.rrule).filter((stamp) => !held.has(writeStamp(stamp)));
@@ -146,10 +148,12 @@ function renderMovedExclusions({ form, answer }: Checked, wording: Wording): Tem
 }
 
 /** A whole day where that has just this run, so that the exclusion outlasts a change of the time. */
-function exclusionOf(run: Occurrence, form: Form, zone: string): Stamp {
+function exclusionsFor(run: Occurrence, form: Form, zone: string): Stamp[] {
   const { time } = run;
   // A local time in a repeated hour names its first pass.
   const isUtc = [30, 60, 120].some((minutes) => wallOf(time - minutes * 60_000, zone) === run.localTime);
-  const [date = "", clock = ""] = (isUtc ? wallOf(time, "UTC") : run.localTime).split("T");
-  return isSubDaily(form) || form.times.length > 1 ? { date, time: briefTime(clock), isUtc } : { date };
+  return (isUtc ? [wallOf(time, "UTC")] : [...run.mergedLocalTimes, run.localTime].sort()).map((wall) => {
+    const [date = "", clock = ""] = wall.split("T");
+    return isSubDaily(form) || form.times.length > 1 ? { date, time: briefTime(clock), isUtc } : { date };
+  });
 }

@@ -25,6 +25,8 @@ export interface PreviewRequest {
   kind?: string;
   /** Left out to ask for the stored one. */
   recurrence?: Recurrence;
+  /** An earlier draft, from which the exclusions and the start move. */
+  movedFrom?: Recurrence;
 }
 
 /** Calls `PreviewSchedule`, as a client's `previewSchedule` does. */
@@ -34,6 +36,8 @@ export interface Occurrence {
   /** Epoch milliseconds. */
   time: number;
   localTime: string;
+  /** The other nominal times that are rolled onto it. */
+  mergedLocalTimes: string[];
 }
 
 export interface Answer {
@@ -66,6 +70,7 @@ export interface SentAnswer {
 interface SentOccurrence {
   time?: string | { seconds: bigint };
   localTime: string;
+  mergedLocalTimes?: string[];
 }
 
 /** A `ConnectError`, the JSON body of one, or any other error. */
@@ -140,9 +145,10 @@ export async function callPreview(
 
 export function readAnswer(sent: SentAnswer): Answer {
   if (!sent.recurrence || !sent.description) throw new Error("The answer is not that of PreviewSchedule");
-  const read = ({ time = "", localTime }: SentOccurrence): Occurrence => ({
+  const read = ({ time = "", localTime, mergedLocalTimes = [] }: SentOccurrence): Occurrence => ({
     time: typeof time === "string" ? Date.parse(time) : Number(time.seconds) * 1000,
     localTime,
+    mergedLocalTimes,
   });
   return {
     recurrence: readRecurrence(sent.recurrence),

@@ -115,12 +115,12 @@ export const styles: CSSResult = css`
   .answer .caption { margin-block: 0.4em -0.5em; }
   .description { display: -webkit-box; -webkit-box-orient: vertical; -webkit-line-clamp: 9; overflow: hidden; font-weight: 600; }
   .runs { list-style: none; }
-  .runs li { display: flex; gap: 0.5em; align-items: baseline; padding-block: 0.3em; }
+  .runs li, .last { display: flex; gap: 0.5em; align-items: baseline; padding-block: 0.3em; }
   .runs li + li { border-block-start: 1px solid var(--_rule); }
-  .runs .link { margin-inline-end: -0.5em; }
+  .runs .link, .last .link { flex: none; margin-inline-end: -0.5em; }
+  .last .link { visibility: hidden; }
   .run { display: grid; flex: 1; padding-block: 0.2em; font-size: 0.9375em; font-variant-numeric: tabular-nums; }
   time { display: flex; flex-wrap: wrap; gap: 0 0.6em; }
-  time > :first-child { min-inline-size: 8.75em; }
-  .clock { font-weight: 600; }
+  .clock { margin-inline-start: auto; font-weight: 600; }
   .retry { justify-self: start; padding-inline: 1em; }
 `;

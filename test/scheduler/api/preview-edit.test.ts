@@ -80,7 +80,7 @@ test("a move that would add a period to a COUNT, or drop one, is refused, in the
 describe("a schedule that has not begun, moved from the 15th to the 1st", () => {
   const fifteenth = { ...monthly(15, ";COUNT=3"), start: "2030-05-15T09:00:00" };
   const first = { ...fifteenth, rrule: monthly(1, ";COUNT=3").rrule };
-  beforeEach(async () => void (await api.create("close", { recurrence: fifteenth })));
+  beforeEach(() => api.create("close", { recurrence: fifteenth }));
 
   test("keeps its first month and its last if the edit gives no start", async () => {
     const { times, codes, lastOccurrence } = await preview({ rrule: first.rrule });
