@@ -60,20 +60,32 @@ async function run(id: string, options: LoadOptions & { prefix: string }): Promi
   if (options.json) return printJson(report);
   printLoaded(report);
   printLeftOut("The export lacks:", report.leftOut);
-  const records = count(report.records, "record");
+  const records = count(recordsLoaded(report), "record");
   if (report.dryRun)
     return console.log(`Dry run: nothing was written. Nothing stands in the way of importing ${records}.`);
   console.log(`Imported ${records}, and read them back. Set the workspace's standing to active to use it.`);
   if (report.tables.some(({ name, records }) => name === "tenure.schedules" && records > 0))
     console.log(
-      "Its schedules are paused. Resume each with --legacy-schedule-disabled, and when the original last ran.",
+      "Its schedules are paused. Resume each with --legacy-schedule-disabled, and when the original last ran.\n" +
+        "A run that was unfinished at the export is in the history as cancelled, and can be retried.",
     );
 }
 
-export function printLoaded({ tables, skipped }: ImportReport): void {
+export function recordsLoaded({ tables }: ImportReport): number {
+  return tables.reduce((total, { records, kept }) => total + records - kept, 0);
+}
+
+export function printLoaded({ tables, skipped, sequencesLeft }: ImportReport): void {
   printTable(
     ["TABLE", "RECORDS", "ALREADY THERE"],
     tables.map(({ name, records, present }) => [name, records, present]),
   );
-  printList("Not loaded:", skipped);
+  const kept = tables
+    .filter(({ kept }) => kept > 0)
+    .map(({ name, kept }) => `${count(kept, "record")} of ${name}, for which --keep-shared keeps what is there`);
+  printList("Not loaded:", [...skipped, ...kept]);
+  printList(
+    "Make sure yourself that these sequences are past the loaded values, which are not numbers:",
+    sequencesLeft,
+  );
 }

@@ -4,8 +4,8 @@ import { isServiceUrl, urlRule } from "../../sdk/for-cli.ts";
 import { cancelMove, type LifecycleClient, moveWorkspace } from "../../sdk/lifecycle/index.ts";
 import { durationOption, withExamples } from "../options.ts";
 import { count, printJson } from "../output.ts";
-import { type LoadOptions, printLoaded, withLoadOptions } from "./import.ts";
-import { connect, printLeftOut, requireBucket, requireSameConfig, withProgress } from "./session.ts";
+import { type LoadOptions, printLoaded, recordsLoaded, withLoadOptions } from "./import.ts";
+import { connect, impatientClient, printLeftOut, requireBucket, requireSameConfig, withProgress } from "./session.ts";
 
 interface Options extends LoadOptions {
   to?: string;
@@ -25,7 +25,7 @@ export function addMoveCommand(command: Command): void {
       )
       .option(
         "--target-never-ran",
-        "with --cancel, when the target is gone: your word that it ran nothing, and never will",
+        "with --cancel, if the target is gone or has lost its copy: your word that it ran nothing, and never will",
       ),
     "tenure workspace move acme --to https://lifecycle.b.internal:7421 --dry-run",
     "tenure workspace move acme --to https://lifecycle.b.internal:7421",
@@ -33,10 +33,14 @@ export function addMoveCommand(command: Command): void {
   ).action((id: string, options: Options) => (options.cancel ? cancel(id, options) : move(id, options)));
 }
 
-function connectTarget(url: string): Promise<LifecycleClient> {
+function targetEnvironment(url: string): NodeJS.ProcessEnv {
   if (!isServiceUrl(url)) throw invalidArgument("--to", urlRule);
   const token = process.env.TENURE_TARGET_TOKEN?.trim() || process.env.TENURE_TOKEN;
-  return connect({ ...process.env, TENURE_LIFECYCLE_URL: url, TENURE_TOKEN: token }).catch((error: Error) => {
+  return { ...process.env, TENURE_LIFECYCLE_URL: url, TENURE_TOKEN: token };
+}
+
+function connectTarget(url: string): Promise<LifecycleClient> {
+  return connect(targetEnvironment(url)).catch((error: Error) => {
     const message = error.message
       .replace("TENURE_LIFECYCLE_URL", "--to")
       .replace("TENURE_TOKEN", "TENURE_TARGET_TOKEN");
@@ -65,7 +69,7 @@ async function move(id: string, options: Options): Promise<void> {
       copied.leftOut.filter(({ dataset }) => !dataset.startsWith("tenure.")),
     );
   }
-  const records = count(copied?.records ?? 0, "record");
+  const records = count(copied ? recordsLoaded(copied) : 0, "record");
   if (options.dryRun)
     return console.log(
       `Dry run: ${copied ? `nothing stands in the way of moving ${records}` : "it has been handed over already"}.`,
@@ -73,20 +77,19 @@ async function move(id: string, options: Options): Promise<void> {
   console.log(
     copied
       ? `Moved ${records}, and compared them with the source.`
-      : "It had been copied already, and the move is complete.",
+      : "It had been handed over already, and the source has not changed since.",
   );
   console.log(`The schedules of ${workspaceId} can now run only behind ${to}. Next:
   1. In the target's record, set its standing to active and its status to enabled.
   2. Send its traffic to the target.
-  3. When you are content, set its standing to deleting on the source, and run there: tenure workspace erase ${workspaceId}`);
+  3. When you are content, run this command again. It confirms that nothing has been written to the source meanwhile.
+  4. Set its standing to deleting on the source, and run there: tenure workspace erase ${workspaceId}`);
 }
 
 async function cancel(id: string, { to, targetNeverRan, json }: Options): Promise<void> {
   using source = await connect();
-  // Until the handover the source can decide alone, so a target that is down must not stand in the way.
-  const { move: side } = await source.getMove({ workspaceId: id });
-  const needsTarget = to !== undefined && !targetNeverRan && (side?.state === "handed_over" || side?.state === "left");
-  using target = needsTarget ? await connectTarget(to) : undefined;
+  // A target that is down must not stand in the way, so it is not asked until it is needed.
+  using target = to === undefined ? undefined : impatientClient(targetEnvironment(to));
   const report = await cancelMove(source, target, id, { targetNeverRan });
   if (json) return printJson(report);
   console.log(

@@ -9,6 +9,7 @@ import { digestOf } from "../../sdk/lifecycle/checks.ts";
 import {
   createLifecycleClient,
   type LifecycleClient,
+  type LifecycleClientOptions,
   type Manifest,
   type Progress,
   type WorkspaceInventory,
@@ -16,14 +17,22 @@ import {
 import { configPath, loadConfig } from "../../sdk/load-config.ts";
 import { count, printList, printTable } from "../output.ts";
 
-/** A client from the environment. It gives a service that is just starting six seconds, and one that has answered longer. */
+function settingsIn(env: NodeJS.ProcessEnv): LifecycleClientOptions {
+  return readSettings({ client: clientSettings }, env).client;
+}
+
+/** It gives a service that is just starting six seconds. */
+export function impatientClient(env: NodeJS.ProcessEnv): LifecycleClient {
+  return createLifecycleClient({ ...settingsIn(env), retries: 6 });
+}
+
+/** A client from the environment, for a service that has answered. It waits longer for that one to come back. */
 export async function connect(env = process.env): Promise<LifecycleClient> {
-  const { client: settings } = readSettings({ client: clientSettings }, env);
-  using probe = createLifecycleClient({ ...settings, retries: 6 });
+  using probe = impatientClient(env);
   await probe.describe();
   let last = "";
   return createLifecycleClient({
-    ...settings,
+    ...settingsIn(env),
     onRetry({ message }) {
       if (message !== last) console.error(`${process.stderr.isTTY ? "\r\x1b[K" : ""}Retrying: ${message}`);
       last = message;

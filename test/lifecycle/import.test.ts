@@ -165,9 +165,10 @@ test("a large object is made anew from its bytes", async () => {
 test("sequences end past the loaded keys, in their own steps and range, and never go back", async () => {
   const t = await exported(
     `create sequence tens increment 10 start 3; create sequence high minvalue 1000; create sequence down increment -1;
+     create sequence codes;
      create table keys (
        id int generated always as identity primary key, ws text, far bigserial, ahead serial, ten int default nextval('tens'),
-       ranged int default nextval('high'), falling int default nextval('down'));
+       ranged int default nextval('high'), falling int default nextval('down'), code text default 'K' || nextval('codes'));
      insert into keys overriding system value values (7, 'ours', 5000000000, 2, 57, 12, -9); select setval('keys_ahead_seq', 90)`,
     { "public.keys": direct },
     "truncate keys",
@@ -175,11 +176,11 @@ test("sequences end past the loaded keys, in their own steps and range, and neve
   expect(await t.refused(t.forged(({ keys }) => (keys[0].id = 2 ** 31 - 9)))).toMatchObject(
     refusal("sequence_exhausted", "keys_id_seq"),
   );
-  await t.importFrom("p", { dryRun: true });
+  expect((await t.importFrom("p", { dryRun: true })).sequencesLeft).toEqual(["public.codes, for public.keys.code"]);
   expect(await t.query("select is_called from keys_id_seq")).toEqual([{ is_called: false }]);
   await t.importFrom("p");
   expect(await t.query("insert into keys default values returning *")).toEqual([
-    { id: 8, ws: null, far: "5000000001", ahead: 91, ten: 63, ranged: 1000, falling: -10 },
+    { id: 8, ws: null, far: "5000000001", ahead: 91, ten: 63, ranged: 1000, falling: -10, code: "K2" },
   ]);
 });
 
@@ -376,7 +377,7 @@ test("a shared row that is already there is kept, and one that only has its key 
   await t.client.import(part("p"));
   await erase();
   expect(await t.everything()).toEqual(erased);
-  expect((await t.importFrom("p")).tables).toContainEqual({ name: "public.users", records: 3, present: 1 });
+  expect((await t.importFrom("p")).tables).toContainEqual({ name: "public.users", records: 3, present: 1, kept: 0 });
   expect(await t.everything()).toEqual(t.before);
 
   await t.query(
@@ -384,7 +385,8 @@ test("a shared row that is already there is kept, and one that only has its key 
   );
   await erase();
   expect(await t.refused()).toMatchObject(refusal("key_taken", /users_pkey.*id=2.*--keep-shared public.users/));
-  await t.importFrom("p", { keepShared: ["public.users"] });
+  const { tables } = await t.importFrom("p", { keepShared: ["public.users"] });
+  expect(tables).toContainEqual({ name: "public.prefs", records: 2, present: 0, kept: 1 });
   expect([
     await t.query("select name from users where id = 2"),
     await t.ids("prefs"),

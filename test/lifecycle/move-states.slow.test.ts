@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
-import { cancelMove, type LifecycleClient } from "../../sdk/index.ts";
-import { refusal } from "./harness.ts";
+import { cancelMove, createLifecycleClient, type LifecycleClient, moveWorkspace } from "../../sdk/index.ts";
+import { schedulerMigrations } from "../../services/scheduler/tables.ts";
+import { direct, refusal, setUp } from "./harness.ts";
 import { hooked, pair, site, workspaceId } from "./sites.ts";
 
 /** The client, but the answer to the change to this state is lost. */
@@ -89,4 +90,105 @@ test("a move waits for running runs, undoes itself when refused, sees a late wri
     ["bill"],
     [{ id: 1 }, { id: 2 }],
   ]);
+});
+
+test("a move that is run again after the handover says what the target lacks, and it cannot skip the scheduler's tables", async () => {
+  const { a, b, move } = await pair();
+  for (const name of ["tenure.schedules", "tenure.runs", "tenure.open_runs"])
+    await expect(move({ skip: [name] })).rejects.toMatchObject(refusal("invalid_field", name, "invalid_argument"));
+  expect(await a.kinds()).toEqual(["bill"]);
+
+  const skip = ["public.keys"];
+  await expect(move({ skip }, dyingAt(a.client, "handed_over"))).rejects.toThrow("killed");
+  await expect(move()).rejects.toMatchObject(refusal("source_changed", "rows in public.keys were skipped"));
+  expect(await b.kinds()).toEqual(["moved:bill"]);
+  expect(await move({ skip })).toEqual({ workspaceId, copied: null });
+
+  await a.query("insert into effects (run_id, workspace_id) values (gen_random_uuid(), 'acme')");
+  await expect(move({ skip })).rejects.toMatchObject(refusal("source_changed", "rows in public.effects were"));
+});
+
+test("the caller's word that the target never ran counts only if the target cannot answer for its copy", async () => {
+  const { a, b, move } = await pair();
+  const cancel = (targetNeverRan: boolean) => cancelMove(a.client, b.client, workspaceId, { targetNeverRan });
+  await move();
+  await b.set("active");
+  await expect(cancel(true)).rejects.toMatchObject(refusal("move_conflict", "is active"));
+  expect(await a.kinds()).toEqual(["moved:bill"]);
+
+  await b.erase();
+  await expect(cancel(false)).rejects.toMatchObject(refusal("move_conflict", "add --target-never-ran"));
+  expect([await cancel(true), await a.kinds()]).toEqual([{ cancelled: true }, ["bill"]]);
+
+  await move();
+  using gone = createLifecycleClient({ url: b.serviceUrl, token: "any", retries: 0 });
+  await b.stop();
+  await expect(cancelMove(a.client, gone, workspaceId)).rejects.toMatchObject({ code: "unavailable" });
+  await cancelMove(a.client, gone, workspaceId, { targetNeverRan: true });
+  expect(await a.kinds()).toEqual(["bill"]);
+});
+
+/** Two databases whose users can be in several workspaces. `ours` is to move from the first, with the users 1 and 2. */
+async function withUsers(onTarget: string) {
+  const schema = `
+    create table users (id int primary key, hash text);
+    create table prefs (id int primary key, user_id int not null references users, value text);
+    create table members (ws text, user_id int references users, primary key (ws, user_id));`;
+  const tables = {
+    "public.members": direct,
+    "public.users": { ownedBy: "public.members.user_id" },
+    "public.prefs": { through: "user_id" },
+  };
+  const onSource = `
+    insert into users values (1, 'h1'), (2, 'h2'); insert into members values ('ours', 1), ('ours', 2);
+    insert into prefs values (1, 1, 'dark'), (2, 2, 'light'), (3, 2, 'large')`;
+  const migrations = [schedulerMigrations];
+  const a = await setUp(schema + onSource, tables, {}, { migrations });
+  const b = await setUp(schema + onTarget, tables, {}, { migrations, staging: a.staging });
+  await a.setStanding("active", "suspended");
+  await b.setStanding("provisioning");
+  const move = (options = {}, target = b.client) =>
+    moveWorkspace(a.client, target, "ours", { bucket: "exports", ...options });
+  return { a, b, move };
+}
+const keepShared = ["public.users"];
+
+test("a move brings the rows under a user who went ahead with another workspace", async () => {
+  const { b, move } = await withUsers("insert into users values (2, 'h2'); insert into members values ('theirs', 2)");
+  await move();
+  expect(await b.ids("prefs")).toEqual([1, 2, 3]);
+});
+
+test("a move that keeps shared rows adds what is missing under them, and counts what it kept", async () => {
+  const { b, move } = await withUsers(`
+    insert into users values (2, 'newer'), (9, 'h9'); insert into members values ('theirs', 2), ('theirs', 9);
+    insert into prefs values (2, 2, 'newer'), (3, 9, 'another''s')`);
+  await expect(move()).rejects.toMatchObject(refusal("key_taken", "--keep-shared public.users"));
+  await expect(move({ keepShared })).rejects.toMatchObject(refusal("key_taken", /prefs_pkey.*id=3.*change or delete/));
+  await b.query("update prefs set id = 9 where id = 3");
+  expect((await move({ keepShared })).copied?.tables).toEqual(
+    expect.arrayContaining([
+      { name: "public.users", records: 2, present: 0, kept: 1 },
+      { name: "public.prefs", records: 3, present: 0, kept: 1 },
+    ]),
+  );
+  expect((await b.query("select value from prefs order by id")).map(({ value }) => value)).toEqual([
+    "dark",
+    "newer",
+    "large",
+    "another's",
+  ]);
+});
+
+test.for([
+  ["update users set hash = 'new' where id = 1", "public.users"],
+  ["update prefs set value = 'new' where id = 1", "public.prefs"],
+  ["delete from prefs where id = 1", "public.prefs"],
+])("after %s on the source, an earlier try's copy is not taken for a shared row", async ([write = "", table]) => {
+  const { a, b, move } = await withUsers("");
+  await expect(
+    move({}, { ...b.client, import: (request) => a.query(write).then(() => b.client.import(request)) }),
+  ).rejects.toMatchObject(refusal("source_changed"));
+  for (const options of [{}, { keepShared }])
+    await expect(move(options)).rejects.toMatchObject(refusal("workspace_has_rows", `in ${table}; erase it there`));
 });

@@ -124,6 +124,7 @@ async function serve(
   const response = await rpc.handle(request, { caller, workspace, signal, log, transaction } as never);
   const { input, output } = context.method;
   const onlyCounted = "countOnly" in request && request.countOnly === true;
-  if (rpc.changes && !onlyCounted) log.info({ ...loggedIds(output, response), ...loggedIds(input, request) }, "changed");
+  if (rpc.changes && !onlyCounted)
+    log.info({ ...loggedIds(output, response), ...loggedIds(input, request) }, "changed");
   return response;
 }

@@ -4,6 +4,7 @@ import { sql } from "slonik";
 import { typed } from "../../../libs/shared/database/statements.ts";
 import { undone } from "../../../libs/shared/database/transactions.ts";
 import { invalidArgument } from "../../../libs/shared/errors.ts";
+import type { SchedulerTransfer } from "../../../libs/shared/participant.ts";
 import type { Column, Table } from "../catalog/catalog.ts";
 import { findTable, nameParts } from "../catalog/names.ts";
 import { allOf, always, field, list, row, source, type Sql } from "../catalog/table-sql.ts";
@@ -54,7 +55,11 @@ export function selectDigest(exactly: Sql): Sql {
     count(*)::float8 as rows, coalesce(sum(hashint8extended(hash_record_extended(${exactly}, 0), 0)), 0)::text as sum`;
 }
 
-export function digestTable(context: StepContext, request: DigestRequest): Promise<Digest> {
+export function digestTable(
+  context: StepContext,
+  scheduler: SchedulerTransfer,
+  request: DigestRequest,
+): Promise<Digest> {
   return context.reading(async (tx) => {
     const model = await context.models.current(tx);
     const { id } = await readWorkspace(context, tx, request.workspaceId);
@@ -62,7 +67,10 @@ export function digestTable(context: StepContext, request: DigestRequest): Promi
     // A hash of a short secret would give it away.
     if (binding === undefined || !isExported(binding)) throw invalidArgument("table", "is not one that is exported");
     const { columns: named = [] } = request;
-    const columns = exportedColumns(binding).filter(({ name }) => named.length === 0 || named.includes(name));
+    const unsteady = (request.moveKey?.length && scheduler.moved[binding.table.name]?.unsteady) || [];
+    const columns = exportedColumns(binding).filter(({ name }) =>
+      named.length === 0 ? !unsteady.includes(name) : named.includes(name),
+    );
     if (columns.length < named.length) throw invalidArgument("columns", "must each be exported, and named once");
 
     // During a move, other workspaces go on changing the rows that they share, and a scheduler on removing the history

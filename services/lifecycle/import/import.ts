@@ -23,16 +23,17 @@ import {
   conflictSearches,
   foreignSearch,
   isSelfEvident,
-  keeping,
   type KeySet,
   keySets,
   missingSearches,
   needsLaterRows,
   ownershipSearches,
+  removeKept,
   type Setting,
 } from "./row-checks.ts";
 import {
   addPart,
+  countUnshared,
   createScratch,
   digestScratch,
   insertAll,
@@ -40,7 +41,7 @@ import {
   requireNextInOrder,
   type Scratch,
 } from "./scratch.ts";
-import { keysAhead, type SequenceKey } from "./sequences.ts";
+import { keysAhead, type SequenceKey, sequencesLeft } from "./sequences.ts";
 import { insertInTurn, shardObstacles } from "./shards.ts";
 import { type ImportContext, isMove } from "./source.ts";
 
@@ -50,7 +51,7 @@ export interface ImportedTable {
   columns: string[];
   parts: number;
   records: number;
-  /** How many the workspace has in it now. */
+  /** How many the workspace has in it now, and shares with no other. */
   rows: number;
   /** True if other workspaces can share its rows. */
   shared: boolean;
@@ -65,6 +66,8 @@ export interface ImportPlan {
   tables: ImportedTable[];
   skipped: string[];
   leftOut: LeftOut[];
+  /** The sequences that cannot be taken past the rows, each with the column that draws from it. */
+  sequencesLeft: string[];
 }
 
 export interface PartRequest {
@@ -79,6 +82,10 @@ export interface PartFindings {
   digest: Digest;
   /** Of the rows that are already there. */
   present: Digest;
+  /** In a table that is `shared`: how many of those are the workspace's alone. */
+  unshared: number;
+  /** How many others are not to be loaded, by `keepShared`. */
+  kept: number;
   sequenceKeys: SequenceKey[];
   has: KeySet[];
   needs: KeySet[];
@@ -106,7 +113,7 @@ async function begin(
     const message = `The export is of the workspace ${JSON.stringify(layout.manifest.workspaceId)}, not ${JSON.stringify(workspace.id)}; an import keeps every id, so name that one`;
     throw failedPrecondition("other_workspace", message);
   }
-  return { model, layout, workspace, workspaceId: workspace.id };
+  return { model, layout, workspace, workspaceId: workspace.id, isMove: isMove(context) };
 }
 
 export function planImport(context: ImportContext, request: { workspaceId: string }): Promise<ImportPlan> {
@@ -118,13 +125,13 @@ export function planImport(context: ImportContext, request: { workspaceId: strin
     const facts = await factsOf(tx, filled);
     const counts = await tally(
       tx,
-      loads.map(({ binding }) => countOf(binding, belongs(binding, row, workspace.id, { scope: "exported" }))),
+      loads.map(({ binding }) => countOf(binding, belongs(binding, row, workspace.id, { scope: "sole" }))),
     );
     return {
       workspace,
       manifestSha256: layout.manifest.sha256,
       obstacles: [
-        ...(await moveObstacles(context, tx, setting)),
+        ...(await moveObstacles(tx, setting)),
         ...layout.obstacles,
         ...filled.flatMap((load) => shardObstacles(setting.model, load)),
         ...filled.flatMap((load, index) => insertObstacles(load, facts[index] as InsertFacts)),
@@ -140,6 +147,7 @@ export function planImport(context: ImportContext, request: { workspaceId: strin
       })),
       skipped: layout.skipped,
       leftOut: layout.manifest.leftOut,
+      sequencesLeft: filled.flatMap((load, index) => sequencesLeft(load, facts[index] as InsertFacts)),
     };
   });
 }
@@ -152,17 +160,12 @@ function factsOf(tx: Transaction, loads: readonly Load[]): Promise<readonly Inse
 }
 
 /** A restore must not be mixed with what a move has left here. A move loads only while its own side is `arriving`. */
-async function moveObstacles(
-  context: ImportContext,
-  tx: Transaction,
-  setting: Setting,
-  isLoading = false,
-): Promise<Obstacle[]> {
+async function moveObstacles(tx: Transaction, setting: Setting, isLoading = false): Promise<Obstacle[]> {
   const state = (await readMove(tx, setting.model, setting.workspaceId))?.state;
-  if (isMove(context) ? !isLoading || state === "arriving" : state === undefined) return [];
-  const message = isMove(context)
+  if (setting.isMove ? !isLoading || state === "arriving" : state === undefined) return [];
+  const message = setting.isMove
     ? "The workspace's move is not arriving here"
-    : `The workspace has a move here, which is ${state}; finish that, or erase the workspace here, first`;
+    : "The workspace has been moved to or from this database, or is being; finish that, or erase the workspace here, first";
   return [obstacle("move_conflict", message)];
 }
 
@@ -196,18 +199,18 @@ export async function checkPart(context: ImportContext, request: PartRequest): P
         runSearches(tx, model, conflictSearches(setting, scratch, facts));
       // A row that is already there has a key that is taken. Mostly none is, which saves looking each row up twice.
       const isAllNew = load.key.length > 0 && !mayBeShared(load.binding) && (await findConflicts()).length === 0;
-      const present = isAllNew
-        ? addDigests([])
-        : await removePresent(tx, scratch, workspaceId, keeping(setting, load.binding));
+      const unshared = mayBeShared(load.binding) ? await countUnshared(tx, scratch, workspaceId) : 0;
+      const present = isAllNew ? addDigests([]) : await removePresent(tx, scratch, workspaceId);
+      const kept = await removeKept(tx, setting, scratch);
       const conflicts = isAllNew ? [] : await findConflicts();
-      return { obstacles: [...conflicts, ...ties], digest, present, sequenceKeys, ...sets };
+      return { obstacles: [...conflicts, ...ties], digest, present, unshared, kept, sequenceKeys, ...sets };
     });
   } catch (error) {
     // These are about this part alone, and the caller can go on to find what is wrong with the others.
     const ofPart = /^(bad_checksum|invalid_export|part_too_large|sequence_exhausted)$/;
     if (!(error instanceof TenureError) || !ofPart.test(error.reason)) throw error;
     const [obstacles, none] = [[obstacle(error.reason, error.message)], addDigests([])];
-    return { obstacles, digest: none, present: none, sequenceKeys: [], has: [], needs: [] };
+    return { obstacles, digest: none, present: none, unshared: 0, kept: 0, sequenceKeys: [], has: [], needs: [] };
   }
 }
 
@@ -226,7 +229,7 @@ export function loadPart(context: ImportContext, request: PartRequest): Promise<
         select pg_advisory_xact_lock(hashtextextended(${turn}, 0))`);
       // Citus passes SET LOCAL on to its workers, but not set_config.
       await tx.query(sql.unsafe`set local tenure.importing = 'on'`);
-      refuse(await moveObstacles(context, tx, setting, true));
+      refuse(await moveObstacles(tx, setting, true));
       const facts = await factsOf(tx, load.cycle);
       refuse(load.cycle.flatMap((each, index) => insertObstacles(each, facts[index] as InsertFacts)));
       refuse(load.cycle.flatMap((each) => shardObstacles(model, each)));
@@ -241,7 +244,8 @@ export function loadPart(context: ImportContext, request: PartRequest): Promise<
       );
       for (const scratch of scratches) {
         await requireNextInOrder(tx, scratch, workspaceId);
-        await removePresent(tx, scratch, workspaceId, keeping(setting, scratch.load.binding));
+        await removePresent(tx, scratch, workspaceId);
+        await removeKept(tx, setting, scratch);
       }
       const isOnCitus = load.cycle.some(({ binding }) => binding.table.sharding !== undefined);
       const rows = await (isOnCitus ? insertInTurn(tx, setting, scratches) : insertAll(tx, scratches));

@@ -5,6 +5,7 @@ import type { Transaction } from "../../../libs/shared/database/database.ts";
 import { typed, unnest } from "../../../libs/shared/database/statements.ts";
 import type { QualifiedName, Table } from "../catalog/catalog.ts";
 import { sqlName } from "../catalog/names.ts";
+import type { Sql } from "../catalog/table-sql.ts";
 import { obstacle, type Obstacle } from "../preflight/obstacles.ts";
 import type { Load } from "./layout.ts";
 
@@ -18,7 +19,7 @@ export interface UniqueIndex {
   columns: string[];
 }
 
-/** A sequence that an integer column takes its default from. */
+/** A sequence that a column takes its default from. */
 export interface ColumnSequence {
   column: string;
   path: QualifiedName;
@@ -29,7 +30,10 @@ export interface InsertFacts {
   triggers: string[];
   rules: string[];
   uniqueIndexes: UniqueIndex[];
+  /** Of the columns that are numbers. */
   sequences: ColumnSequence[];
+  /** Of the others, such as an invoice number that is text. */
+  otherSequences: ColumnSequence[];
   mayInsert: boolean;
 }
 
@@ -38,6 +42,20 @@ export function readInsertFacts(tx: Transaction, tables: readonly Table[]): Prom
   const columnsUnder = sql.fragment`
     select refobjsubid from pg_depend where classid = 'pg_class'::regclass and objid = i.indexrelid and refobjid = t.oid
       and (i.indexprs is not null or i.indpred is not null)`;
+  const sequencesOf = (comparison: Sql): Sql => sql.fragment`
+    to_json(array(
+      select json_build_object(
+        'column', a.attname, 'path', array[n.nspname, s.relname],
+        'granted', has_sequence_privilege(s.oid, 'select') and has_sequence_privilege(s.oid, 'update'))
+      from (select refobjsubid, objid from pg_depend
+            where classid = 'pg_class'::regclass and refclassid = 'pg_class'::regclass and refobjid = t.oid and deptype in ('a', 'i')
+            union
+            select adnum, refobjid from pg_attrdef d join pg_depend on classid = 'pg_attrdef'::regclass and objid = d.oid
+            where adrelid = t.oid and refclassid = 'pg_class'::regclass) drawn (number, sequence)
+      join pg_class s on s.oid = sequence and s.relkind = 'S'
+      join pg_namespace n on n.oid = s.relnamespace
+      join pg_attribute a on a.attrelid = t.oid and a.attnum = number
+      join pg_type y on y.oid = a.atttypid and y.typcategory ${comparison} 'N'))`;
   return tx.any(typed<InsertFacts>`
     select has_any_column_privilege(t.oid, 'insert') as "mayInsert",
       to_json(array(
@@ -54,19 +72,7 @@ export function readInsertFacts(tx: Transaction, tables: readonly Table[]): Prom
           'columns', array(select attname from pg_attribute
                            where attrelid = t.oid and (attnum = any (i.indkey[0:i.indnkeyatts - 1]) or attnum in (${columnsUnder}))))
         from pg_index i where i.indrelid = t.oid and i.indisunique and i.indisvalid order by i.indexrelid)) as "uniqueIndexes",
-      to_json(array(
-        select json_build_object(
-          'column', a.attname, 'path', array[n.nspname, s.relname],
-          'granted', has_sequence_privilege(s.oid, 'select') and has_sequence_privilege(s.oid, 'update'))
-        from (select refobjsubid, objid from pg_depend
-              where classid = 'pg_class'::regclass and refclassid = 'pg_class'::regclass and refobjid = t.oid and deptype in ('a', 'i')
-              union
-              select adnum, refobjid from pg_attrdef d join pg_depend on classid = 'pg_attrdef'::regclass and objid = d.oid
-              where adrelid = t.oid and refclassid = 'pg_class'::regclass) drawn (number, sequence)
-        join pg_class s on s.oid = sequence and s.relkind = 'S'
-        join pg_namespace n on n.oid = s.relnamespace
-        join pg_attribute a on a.attrelid = t.oid and a.attnum = number
-        join pg_type y on y.oid = a.atttypid and y.typcategory = 'N')) as sequences
+      ${sequencesOf(sql.fragment`=`)} as sequences, ${sequencesOf(sql.fragment`<>`)} as "otherSequences"
     from ${unnest("t", tables, { oid: ["oid", ({ oid }) => oid] })} order by ordinal`);
 }
 

@@ -76,6 +76,9 @@ async function layOut(context: ImportContext, model: Model, manifest: ReadManife
   const unknown = skip.find((name) => !manifest.datasets.some((dataset) => dataset.name === name));
   if (unknown !== undefined)
     throw invalidArgument("skip", `the export has no dataset ${JSON.stringify(unknown)}; write schema.table`);
+  const needed = skip.find((name) => isMove(context) && Object.hasOwn(context.scheduler.participant.tables, name));
+  if (needed !== undefined)
+    throw invalidArgument("skip", `a move cannot leave out ${needed}, or occurrences would run twice or never`);
   const kept = keepShared.map((name) => {
     const binding = bindingOf(name);
     if (binding?.route.kind === "ownedBy") return binding.table;

@@ -4,20 +4,34 @@ import { sql, type SqlToken } from "slonik";
 import type { Transaction } from "../../../libs/shared/database/database.ts";
 import { typed } from "../../../libs/shared/database/statements.ts";
 import { type Column, describeKey, type ForeignKey, type KeyEnd, selfKeys } from "../catalog/catalog.ts";
-import { allOf, always, anyOf, field, list, other, pointsAt, row, source, type Sql } from "../catalog/table-sql.ts";
+import {
+  allOf,
+  always,
+  anyOf,
+  equals,
+  field,
+  list,
+  other,
+  pointsAt,
+  row,
+  source,
+  type Sql,
+} from "../catalog/table-sql.ts";
 import type { Binding, Model } from "../participants/model.ts";
 import { explainNamesAnother, namesAnother, workspaceKeys } from "../participants/other-workspaces.ts";
 import { belongs, isUnowned, mayBeShared } from "../participants/ownership.ts";
 import type { Search } from "../preflight/obstacles.ts";
 import type { InsertFacts } from "./insert-facts.ts";
 import type { Layout, Load } from "./layout.ts";
-import { besideReal, type Scratch, withinShard } from "./scratch.ts";
+import { besideReal, hasNamesake, removeWhere, type Scratch, withinShard } from "./scratch.ts";
 
 /** What the rows are judged by. */
 export interface Setting {
   model: Model;
   layout: Layout;
   workspaceId: string;
+  /** A move's rows come straight from the source, where an export's may have passed through anybody's hands. */
+  isMove: boolean;
 }
 
 /** Keys, as hashes. No step sees all of an export, so it is the caller who matches those of one part with another's. */
@@ -81,8 +95,8 @@ function notOurs(found: string): string {
 }
 
 /** The rows that are not the workspace's. Unless the table `isSelfEvident`, ask once all that its route passes is loaded. */
-export function foreignSearch({ workspaceId }: Setting, scratch: Scratch): Search {
-  const ours = belongs(scratch.load.binding, other, workspaceId, { scope: "exported" });
+export function foreignSearch({ workspaceId, isMove }: Setting, scratch: Scratch): Search {
+  const ours = belongs(scratch.load.binding, other, workspaceId, { scope: isMove ? "reached" : "exported" });
   return search(scratch, "other_workspace", sql.fragment`(${ours}) is not true`, notOurs);
 }
 
@@ -158,11 +172,19 @@ function sharedRoot(binding: Binding): Binding {
   return binding.route.kind === "through" ? sharedRoot(binding.route.parent) : binding;
 }
 
-/** What `keepShared` makes count as already there: a row with the same key, and all that the export has under it. */
-export function keeping(setting: Setting, binding: Binding): { byKeyAlone: boolean; alsoPresent: Sql[] } {
-  const root = sharedRoot(binding);
-  const isKept = setting.layout.kept.includes(root.table);
-  return { byKeyAlone: isKept && root === binding, alsoPresent: isKept ? isUnderOthers(setting, binding) : [] };
+/**
+ * Takes out the rows that `keepShared` leaves as the database has them, and counts them. Under a row that others have
+ * here, an import adds nothing. A move adds what is missing, since the source is about to lose it.
+ */
+export async function removeKept(tx: Transaction, setting: Setting, scratch: Scratch): Promise<number> {
+  const { load } = scratch;
+  const { route } = load.binding;
+  if (!setting.layout.kept.includes(sharedRoot(load.binding).table)) return 0;
+  const ties = route.kind === "through" ? route.key.from.columns : [];
+  const sameParent = allOf(ties.map((tie) => sql.fragment`${field(row, tie)} ${equals(tie)} ${field(other, tie)}`));
+  const namesakes = load.key.length > 0 ? [hasNamesake(load, sameParent)] : [];
+  const kept = route.kind === "through" && !setting.isMove ? isUnderOthers(setting, load.binding) : namesakes;
+  return (await removeWhere(tx, scratch, anyOf(kept))).rows;
 }
 
 /** For a scratch table without the rows that are already there: those that something else is in the way of. */
@@ -170,8 +192,11 @@ export function conflictSearches(setting: Setting, scratch: Scratch, facts: Inse
   const { binding, columns } = scratch.load;
   const root = sharedRoot(binding).table.name;
   const orKeep = `if the same key is the same thing in ${root}, keep this database's rows with --keep-shared ${root}`;
+  const orChange = setting.layout.kept.includes(sharedRoot(binding).table)
+    ? "change or delete one of each pair"
+    : orKeep;
   const fix = mayBeShared(binding)
-    ? orKeep
+    ? orChange
     : "erase the workspace here if they are its own, or else give them other keys";
 
   const taken = facts.uniqueIndexes
@@ -190,7 +215,8 @@ export function conflictSearches(setting: Setting, scratch: Scratch, facts: Inse
       const explain = (found: string): string => `Other rows here have the ${index.name} of ${found}; ${fix}`;
       return { ...search(scratch, "key_taken", always, explain), rows };
     });
-  const intruding = (binding.declaration.exportShared ? [] : isUnderOthers(setting, binding)).map((condition) =>
+  const mayAdd = setting.isMove || binding.declaration.exportShared;
+  const intruding = (mayAdd ? [] : isUnderOthers(setting, binding)).map((condition) =>
     search(
       scratch,
       "other_workspace",

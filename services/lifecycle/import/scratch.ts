@@ -7,7 +7,7 @@ import { sqlStateOf } from "../../../libs/shared/database/outage.ts";
 import { typed } from "../../../libs/shared/database/statements.ts";
 import { failedPrecondition, messageOf } from "../../../libs/shared/errors.ts";
 import type { Column, Table } from "../catalog/catalog.ts";
-import { allOf, always, anyOf, equals, field, list, other, row, source, type Sql } from "../catalog/table-sql.ts";
+import { allOf, always, equals, field, list, other, row, source, type Sql } from "../catalog/table-sql.ts";
 import { countOf, tally } from "../catalog/tally.ts";
 import type { Binding } from "../participants/model.ts";
 import { belongs, inShard, isInOneShard, mayBeShared } from "../participants/ownership.ts";
@@ -152,46 +152,63 @@ export function digestScratch(tx: Transaction, { load, table }: Scratch): Promis
   return tx.one(typed<Digest>`select ${selectDigest(exactRow(load.compared, other))} from ${source(table, other)}`);
 }
 
+/** True where the real row, called `row`, has every value of the scratch row, called `other`. */
+function sameValues({ binding, compared }: Load): Sql {
+  return sql.fragment`${exactRow(compared, row, binding.largeObjects)} is not distinct from ${exactRow(compared, other)}`;
+}
+
+/** True if a real row, called `row`, has the scratch row's key and meets the condition. */
+export function hasNamesake(load: Load, condition: Sql): Sql {
+  // OFFSET keeps it to one probe of the index for each row, where a join might read the whole table for each part.
+  return sql.fragment`exists (select from ${source(load.binding, row)} where ${sameKey(load)} and ${condition} offset 0)`;
+}
+
+/** True if a real row is the same as the scratch row, and meets the condition. */
+function hasTwin(load: Load, condition: Sql): Sql {
+  const { binding, key, compared } = load;
+  if (key.length > 0) return hasNamesake(load, allOf([sameValues(load), condition]));
+  return sql.fragment`hash_record_extended(${exactRow(compared, other)}, 0) in (
+    select hash_record_extended(${exactRow(compared, row, binding.largeObjects)}, 0)
+    from ${source(binding, row)} where ${condition})`;
+}
+
+/** For a table whose rows can be shared: how many of the scratch rows it has already, as the workspace's alone. */
+export function countUnshared(tx: Transaction, scratch: Scratch, workspaceId: string): Promise<number> {
+  const isSole = sql.fragment`(${belongs(scratch.load.binding, row, workspaceId, { scope: "sole" })}) is true`;
+  return tx.oneFirst(typed<{ count: number }>`
+    select count(*)::int from ${besideReal(scratch, other)} where ${hasTwin(scratch.load, isSole)}`);
+}
+
 /**
  * Takes out the rows that the real table has already, and returns their digest. An import keeps no record of how far it
- * came: this is how a step that is repeated knows. `alsoPresent` is about the row `other`.
+ * came: this is how a step that is repeated knows.
  */
-export async function removePresent(
-  tx: Transaction,
-  scratch: Scratch,
-  workspaceId: string,
-  { byKeyAlone, alsoPresent }: { byKeyAlone: boolean; alsoPresent: Sql[] },
-): Promise<Digest> {
-  const { binding, key, compared } = scratch.load;
-  const [stored, given] = [exactRow(compared, row, binding.largeObjects), exactRow(compared, other)];
-  const isSame = sql.fragment`${stored} is not distinct from ${given}`;
-  let isPresent: Sql;
-  if (key.length > 0 && binding.table.sharding !== undefined && !mayBeShared(binding)) {
-    // A join also works for a table whose rows are in many shards.
-    isPresent = await amongFound(
-      tx,
-      scratch,
-      sql.fragment`, ${source(binding, row)}`,
-      allOf([withinShard(binding, workspaceId), sameKey(scratch.load), isSame]),
-    );
-  } else if (key.length > 0) {
-    // OFFSET keeps it to one probe of the index for each row, where a join might read the whole table for each part.
-    isPresent = sql.fragment`exists (
-      select from ${source(binding, row)} where ${sameKey(scratch.load)} and ${byKeyAlone ? always : isSame} offset 0)`;
-  } else if (mayBeShared(binding)) {
-    isPresent = sql.fragment`hash_record_extended(${given}, 0) in (
-      select hash_record_extended(${stored}, 0) from ${source(binding, row)})`;
-  } else {
+export async function removePresent(tx: Transaction, scratch: Scratch, workspaceId: string): Promise<Digest> {
+  const { load } = scratch;
+  const { binding, key } = load;
+  if (mayBeShared(binding)) return removeWhere(tx, scratch, hasTwin(load, always));
+  if (key.length === 0) {
     // Rows with no key may all be alike. Such a table is loaded in order, so its count says which parts are there.
     const last = scratch.parts.at(-1) as SourcePart;
-    isPresent = sql.fragment`${(await countOurs(tx, binding, workspaceId)) >= last.before + last.records}`;
+    const isLoaded = (await countOurs(tx, binding, workspaceId)) >= last.before + last.records;
+    return remove(tx, scratch, sql.fragment`${isLoaded}`);
   }
-  let going = anyOf([isPresent, ...alsoPresent]);
-  if (binding.table.sharding !== undefined && mayBeShared(binding))
-    going = await amongFound(tx, scratch, sql.fragment``, going);
+  if (binding.table.sharding === undefined) return remove(tx, scratch, hasTwin(load, always));
+  // A join also works for a table whose rows are in many shards.
+  const isTwin = allOf([withinShard(binding, workspaceId), sameKey(load), sameValues(load)]);
+  return remove(tx, scratch, await amongFound(tx, scratch, sql.fragment`, ${source(binding, row)}`, isTwin));
+}
+
+/** Takes out the rows, called `other`, that meet a condition which reads real tables. */
+export async function removeWhere(tx: Transaction, scratch: Scratch, condition: Sql): Promise<Digest> {
+  const isSharded = scratch.load.binding.table.sharding !== undefined;
+  return remove(tx, scratch, isSharded ? await amongFound(tx, scratch, sql.fragment``, condition) : condition);
+}
+
+function remove(tx: Transaction, { load, table }: Scratch, condition: Sql): Promise<Digest> {
   return tx.one(typed<Digest>`
-    with present as (delete from ${source(scratch.table, other)} where ${going} returning *)
-    select ${selectDigest(given)} from present ${sql.identifier([other])}`);
+    with gone as (delete from ${source(table, other)} where ${condition} returning *)
+    select ${selectDigest(exactRow(load.compared, other))} from gone ${sql.identifier([other])}`);
 }
 
 async function countOurs(tx: Transaction, binding: Binding, workspaceId: string): Promise<number> {

@@ -11,6 +11,7 @@ import { field, row, source } from "../catalog/table-sql.ts";
 import { requireStanding } from "../move/move.ts";
 import { readWorkspace, type StepContext } from "../steps/step.ts";
 import { type ColumnSequence, type InsertFacts, readInsertFacts } from "./insert-facts.ts";
+import type { Load } from "./layout.ts";
 import type { Scratch } from "./scratch.ts";
 
 export interface SequenceKey {
@@ -58,6 +59,13 @@ export async function keysAhead(tx: Transaction, { load, table }: Scratch, facts
     keys.push({ table: table.name, column: column.name, value });
   }
   return keys;
+}
+
+/** A value that is no number does not say which one was drawn for it. */
+export function sequencesLeft({ binding, columns }: Load, facts: InsertFacts): string[] {
+  return facts.otherSequences
+    .filter(({ column }) => columns.some(({ name }) => name === column))
+    .map(({ column, path }) => `${path.join(".")}, for ${binding.table.name}.${column}`);
 }
 
 export function advanceSequences(

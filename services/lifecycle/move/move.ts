@@ -20,6 +20,8 @@ export interface Move {
   id: string;
   /** The other side's `id`. Empty while `leaving`. */
   otherId: string;
+  /** By table, of what the source handed over. Empty before that, and on the target. */
+  digests: Record<string, string>;
 }
 
 export interface MoveSide {
@@ -32,6 +34,7 @@ export interface MoveRequest {
   state: string;
   id?: string;
   otherId?: string;
+  digests?: Move["digests"];
 }
 
 interface Transition {
@@ -62,7 +65,7 @@ export function getMove(context: StepContext, { workspaceId }: { workspaceId: st
 }
 
 export function advanceMove(context: StepContext, scheduler: SchedulerTransfer, request: MoveRequest): Promise<Move> {
-  const { id = "", otherId = "" } = request;
+  const { id = "", otherId = "", digests = {} } = request;
   if (!Object.hasOwn(transitions, request.state))
     throw invalidArgument("state", `must be one of ${Object.keys(transitions).join(", ")}`);
   const state = request.state as MoveState;
@@ -72,7 +75,7 @@ export function advanceMove(context: StepContext, scheduler: SchedulerTransfer, 
   return context.transaction(async (tx) => {
     const workspace = await lockWorkspace(context, tx, request.workspaceId);
     const now = await readMove(tx, requireMoves(await context.models.current(tx)), workspace.id);
-    if (now === undefined && state === "staying") return { state, id, otherId };
+    if (now === undefined && state === "staying") return { state, id, otherId, digests: {} };
     const isRepeat = now?.state === state;
     const learnsOther = (begins && !isRepeat) || (state === "handed_over" && now?.state === "leaving");
     const isSameMove = (begins || now?.id === id) && (learnsOther || now?.otherId === otherId);
@@ -99,15 +102,18 @@ export function advanceMove(context: StepContext, scheduler: SchedulerTransfer, 
     if (isGivingBack && (await scheduler.hasRunSince(tx, workspace.id, now.time))) throw inUse("has had runs");
 
     const move = { state, id: begins && !isRepeat ? randomUUID() : (now as Move).id, otherId };
+    const handed = state === "handed_over" ? digests : (now?.digests ?? {});
     await tx.query(
       state === "staying"
         ? sql.unsafe`delete from tenure.moves where workspace_id = ${workspace.id}`
         : sql.unsafe`
-            insert into tenure.moves (workspace_id, state, id, other_id) values (${workspace.id}, ${state}, ${move.id}, ${otherId})
+            insert into tenure.moves (workspace_id, state, id, other_id, digests)
+            values (${workspace.id}, ${state}, ${move.id}, ${otherId}, ${sql.jsonb(handed)})
             on conflict (workspace_id) do update
-            set state = excluded.state, id = excluded.id, other_id = excluded.other_id, changed_at = excluded.changed_at`,
+            set state = excluded.state, id = excluded.id, other_id = excluded.other_id, digests = excluded.digests,
+                changed_at = excluded.changed_at`,
     );
-    return move;
+    return { ...move, digests: handed };
   });
 }
 
@@ -144,7 +150,8 @@ export async function readMove(
 ): Promise<(Move & { time: Date }) | undefined> {
   if (!hasMoves(model)) return undefined;
   const found = await tx.maybeOne(typed<Move & { time: Date }>`
-    select state, id, other_id as "otherId", changed_at as time from tenure.moves where workspace_id = ${workspaceId}`);
+    select state, id, other_id as "otherId", digests, changed_at as time
+    from tenure.moves where workspace_id = ${workspaceId}`);
   return found ?? undefined;
 }
 

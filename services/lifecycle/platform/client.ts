@@ -207,6 +207,8 @@ export function createLifecycleClient(options: LifecycleClientOptions): Lifecycl
         obstacles: found.obstacles.map(withPlainRows),
         digest: withPlainRows(found.digest as WireDigest),
         present: withPlainRows(found.present as WireDigest),
+        unshared: found.unshared,
+        kept: found.kept,
         sequenceKeys: found.sequenceKeys.map(plain),
         has: found.has.map(plain),
         needs: found.needs.map(plain),

@@ -26,13 +26,18 @@ export interface ImportOptions extends DriverOptions {
 export interface ImportReport {
   dryRun: boolean;
   workspaceId: string;
-  /** `present` counts the records that were already there: from an earlier try, or shared with another workspace. */
-  tables: { name: string; records: number; present: number }[];
+  /**
+   * `present` counts the records that were already there: from an earlier try, or shared with another workspace. `kept`
+   * counts those that `keepShared` left out, though the database does not have them as they are in the export.
+   */
+  tables: { name: string; records: number; present: number; kept: number }[];
   records: number;
   /** The datasets that were not loaded. */
   skipped: string[];
   /** What the export itself lacks. */
   leftOut: LeftOut[];
+  /** The sequences that were not taken past the rows, because the column that draws from each is not a number. */
+  sequencesLeft: string[];
 }
 
 const mostObstacles = 20;
@@ -86,14 +91,15 @@ export class CheckedImport {
   }
 
   get report(): ImportReport {
-    const { workspace, skipped, leftOut } = this.#plan;
+    const { workspace, skipped, leftOut, sequencesLeft } = this.#plan;
     const tables = this.#plan.tables.map((table) => ({
       name: table.name,
       records: table.records,
       present: this.#total(table, "present").rows,
+      kept: this.#count(table, "kept"),
     }));
     const { dryRun = false } = this.#options;
-    return { dryRun, workspaceId: workspace.id, tables, records: this.#records, skipped, leftOut };
+    return { dryRun, workspaceId: workspace.id, tables, records: this.#records, skipped, leftOut, sequencesLeft };
   }
 
   get #records(): number {
@@ -102,6 +108,10 @@ export class CheckedImport {
 
   #total(table: ImportedTable, which: "digest" | "present"): Digest {
     return addDigests(this.#found.get(table)?.flatMap((found) => found[which]) ?? []);
+  }
+
+  #count(table: ImportedTable, which: "unshared" | "kept"): number {
+    return (this.#found.get(table) ?? []).reduce((total, found) => total + found[which], 0);
   }
 
   async #check(): Promise<Obstacle[]> {
@@ -120,12 +130,15 @@ export class CheckedImport {
     // The only rows that may be there are those of an earlier try. What was found says that only if every part was read.
     const isUnread = obstacles.length >= mostObstacles || obstacles.some(({ table }) => table === "");
     const occupied = new Set<ImportedTable>();
-    await this.#sideBySide(isUnread ? [] : tables.filter((table) => table.rows > 0 && !table.shared), async (table) => {
-      if (!(await this.#readsAs(table, this.#total(table, "present")))) occupied.add(table);
+    await this.#sideBySide(isUnread ? [] : tables.filter((table) => table.rows > 0), async (table) => {
+      const isFree = table.shared
+        ? table.rows === this.#count(table, "unshared")
+        : await this.#readsAs(table, this.#total(table, "present"));
+      if (!isFree) occupied.add(table);
     });
     if (occupied.size === 0) return obstacles.length > 0 ? obstacles : unmatched(findings);
     const names = tables.filter((table) => occupied.has(table)).map(({ name }) => name);
-    const message = `The workspace already has rows that are not the export's, in ${names.join(", ")}; erase it in the target database first, and delete any retained rows yourself`;
+    const message = `The workspace already has other rows in the target database, in ${names.join(", ")}; erase it there first, and delete any retained rows yourself`;
     return [obstacle("workspace_has_rows", message)];
   }
 
@@ -165,8 +178,10 @@ export class CheckedImport {
     });
     // A shared table has rows that the export does not, so the export's are looked for one by one.
     await this.#sideBySide(partsOf(shared), async ({ table, part }) => {
-      const { digest, present, obstacles } = await this.#checkPart(table, part);
-      if (present.rows !== digest.rows || digest.rows === 0) differing.add(obstacles[0]?.message ?? table.name);
+      const { digest, present, kept, obstacles } = await this.#checkPart(table, part);
+      // A row that was nobody's at the check may be the workspace's now, and so have been given its children.
+      Object.assign(this.#found.get(table)?.[part] ?? {}, { kept });
+      if (present.rows + kept !== digest.rows || digest.rows === 0) differing.add(obstacles[0]?.message ?? table.name);
     });
     if (differing.size === 0) return;
     const message = `What was loaded does not read back as the export in ${[...differing].join(", ")}; look for a trigger or a job that writes there. Do not use the workspace: erase it, and import again`;

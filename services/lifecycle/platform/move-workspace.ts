@@ -24,7 +24,8 @@ export interface MoveReport {
 
 /**
  * Stops the workspace's schedules on the source, copies it, confirms the copy, and hands the schedules over. If it is
- * stopped, run it again or call `cancelMove`. It changes neither record, and deletes nothing.
+ * stopped, run it again or call `cancelMove`. It changes neither record, and deletes nothing. After the handover it copies
+ * nothing more, but confirms that the source still has exactly what it handed over.
  */
 export async function moveWorkspace(
   source: LifecycleClient,
@@ -43,6 +44,11 @@ export async function moveWorkspace(
     requireCopyOf(move, there);
     if (there.move?.state === "abandoned")
       throw failedPrecondition("move_conflict", "The move is being cancelled; run the cancellation again");
+    const changed = changedTables(move.digests, await digestsOf(source, workspaceId, options), options);
+    if (changed !== "") {
+      const message = `The workspace has been handed over, but its rows in ${changed} were skipped then, or have changed on the source since, so erasing it there would lose them. Cancel the move and make it afresh or, if the target is in use, carry them over yourself`;
+      throw failedPrecondition("source_changed", message);
+    }
     if (options.dryRun) return { workspaceId, copied };
   } else {
     requireReady(here, there, options);
@@ -60,8 +66,8 @@ export async function moveWorkspace(
     try {
       const arriving = await target.advanceMove({ workspaceId, state: "arriving", otherId: id }, signal);
       await checked.load();
-      await requireUnchanged();
-      move = await source.advanceMove({ workspaceId, state: "handed_over", id, otherId: arriving.id }, signal);
+      const digests = await requireUnchanged();
+      move = await source.advanceMove({ workspaceId, state: "handed_over", id, otherId: arriving.id, digests }, signal);
     } catch (error) {
       return unfinished(error);
     }
@@ -74,16 +80,22 @@ export async function moveWorkspace(
   return { workspaceId, copied };
 }
 
+interface CancelOptions extends Pick<DriverOptions, "signal"> {
+  /** Your word that the copy has run nothing and never will. It counts only if the target is away, or has no such copy. */
+  targetNeverRan?: boolean;
+}
+
 /**
  * Lets the workspace's schedules run on the source again. After the handover, the target must first confirm that its copy
- * has run nothing and never will; `targetNeverRan` is your own word for that, for a target that is gone.
+ * has run nothing and never will.
  */
 export async function cancelMove(
   source: LifecycleClient,
   target: LifecycleClient | undefined,
   named: string,
-  { signal, targetNeverRan }: Pick<DriverOptions, "signal"> & { targetNeverRan?: boolean } = {},
+  options: CancelOptions = {},
 ): Promise<{ cancelled: boolean }> {
+  const { signal } = options;
   const { workspace, move } = await source.getMove({ workspaceId: named }, signal);
   if (move === undefined) return { cancelled: false };
   const [workspaceId, { state, id, otherId }] = [workspace.id, move];
@@ -99,17 +111,40 @@ export async function cancelMove(
       `The workspace is ${workspace.standing} on the source, so it cannot stay there`,
     );
 
-  if (state !== "leaving" && !targetNeverRan) {
+  if (state !== "leaving") {
     if (target === undefined)
       throw failedPrecondition(
         "move_conflict",
         "The workspace has been handed over; name the target with --to, so that it can give it back",
       );
-    requireCopyOf(move, await target.getMove({ workspaceId }, signal).catch(onTarget));
-    await target.advanceMove({ workspaceId, state: "abandoned", id: otherId, otherId: id }, signal).catch(onTarget);
+    if (await hasCopy(target, workspaceId, move, options))
+      await target.advanceMove({ workspaceId, state: "abandoned", id: otherId, otherId: id }, signal).catch(onTarget);
   }
   await source.advanceMove({ workspaceId, state: "staying", id, otherId }, signal);
   return { cancelled: true };
+}
+
+/** Throws if the target cannot answer for the copy, unless the caller does. */
+async function hasCopy(
+  target: LifecycleClient,
+  workspaceId: string,
+  move: Move,
+  options: CancelOptions,
+): Promise<boolean> {
+  try {
+    requireCopyOf(move, await target.getMove({ workspaceId }, options.signal).catch(onTarget));
+    return true;
+  } catch (error) {
+    const isGone =
+      error instanceof TenureError &&
+      (["unavailable", "not_found"].includes(error.code) || error.reason === "move_conflict");
+    if (!isGone) throw error;
+    if (options.targetNeverRan) return false;
+    return reworded(
+      error,
+      (message) => `${message}\nIf you know that the copy ran nothing and never will, add --target-never-ran`,
+    );
+  }
 }
 
 function requireCopyOf({ id, otherId }: Move, { move }: MoveSide): void {
@@ -124,6 +159,11 @@ function requireReady(here: MoveSide, there: MoveSide, { dryRun }: MoveOptions):
     requireFreeTarget(here, there);
     if (dryRun) return;
     requireStanding(here.workspace, "suspended");
+    if (there.workspace.standing === "active") {
+      const message =
+        "The workspace is active on the target too; check that --to is not the source. Its standing on the target must be provisioning";
+      throw failedPrecondition("wrong_standing", message);
+    }
     requireStanding(there.workspace, "provisioning");
   } catch (error) {
     throw here.move?.state === "leaving" ? unfinished(error) : error;
@@ -135,7 +175,7 @@ function requireFreeTarget(here: MoveSide, { move }: MoveSide): void {
   const message =
     move.state === "arrived"
       ? "The workspace has already been moved to the target; check which service is which"
-      : `The target has what an earlier move left of the workspace (${move.state}); erase it there first`;
+      : "The target has what an earlier move left of the workspace; erase it there first";
   throw failedPrecondition("move_conflict", message);
 }
 
@@ -151,35 +191,47 @@ async function leave(source: LifecycleClient, workspaceId: string, options: Move
   }
 }
 
+type Digests = Move["digests"];
+
+/** Of the tables in which the workspace has rows, except those that are skipped. */
+async function digestsOf(
+  source: LifecycleClient,
+  workspaceId: string,
+  { skip, signal }: MoveOptions,
+): Promise<Digests> {
+  const moveKey = randomBytes(32);
+  const digests: Digests = {};
+  for (const { participant, name, rows } of (await source.planExport({ workspaceId, moveKey }, signal)).datasets) {
+    if (rows === 0 || participant === recordParticipant || skip?.includes(name)) continue;
+    digests[name] = (await source.digestTable({ workspaceId, table: name, moveKey }, signal)).sum;
+  }
+  return digests;
+}
+
+/** Their names as a list, or nothing. */
+function changedTables(before: Digests, now: Digests, { skip }: MoveOptions): string {
+  return Object.keys({ ...before, ...now })
+    .filter((name) => before[name] !== now[name] && !skip?.includes(name))
+    .join(", ");
+}
+
 /** Exports everything under a key that lives only in this call, and checks it against the target. */
 async function stageCopy(
   source: LifecycleClient,
   target: LifecycleClient,
   workspaceId: string,
   options: MoveOptions,
-): Promise<{ checked: CheckedImport; requireUnchanged(): Promise<void> }> {
+): Promise<{ checked: CheckedImport; requireUnchanged(): Promise<Digests> }> {
   const { bucket, concurrency, onProgress, signal } = options;
   const [moveKey, prefix] = [randomBytes(32), `moves/${keySegment(workspaceId)}/${randomUUID()}`];
 
-  async function digests(): Promise<Map<string, string>> {
-    const found = new Map<string, string>();
-    for (const { participant, name, rows } of (await source.planExport({ workspaceId, moveKey }, signal)).datasets) {
-      if (rows > 0 && participant !== recordParticipant)
-        found.set(name, (await source.digestTable({ workspaceId, table: name, moveKey }, signal)).sum);
-    }
-    return found;
-  }
-
   // A suspension stops only those who ask for it. A row that is written after the snapshot would be left behind.
-  const before = options.dryRun ? undefined : await digests();
-  async function requireUnchanged(): Promise<void> {
-    if (before === undefined) return;
-    const now = await digests();
-    const changed = [...new Set([...before.keys(), ...now.keys()])].filter(
-      (name) => before.get(name) !== now.get(name),
-    );
-    if (changed.length === 0) return;
-    const message = `The workspace's rows in ${changed.join(", ")} changed on the source during the move; stop whatever writes them`;
+  const before = options.dryRun ? undefined : await digestsOf(source, workspaceId, options);
+  async function requireUnchanged(): Promise<Digests> {
+    if (before === undefined) return {};
+    const changed = changedTables(before, await digestsOf(source, workspaceId, options), options);
+    if (changed === "") return before;
+    const message = `The workspace's rows in ${changed} changed on the source during the move; stop whatever writes them`;
     throw failedPrecondition("source_changed", message);
   }
 
@@ -199,8 +251,9 @@ function onTarget(error: unknown): never {
 }
 
 function unfinished(error: unknown): never {
-  return reworded(
-    error,
-    (message) => `${message}\nThe workspace's schedules stay stopped until you run the move again, or cancel it`,
-  );
+  const advice =
+    error instanceof TenureError && error.reason === "move_conflict"
+      ? "Another command may be moving or cancelling it. Run this one again to see how it stands"
+      : "The workspace's schedules stay stopped until you run the move again, or cancel it";
+  return reworded(error, (message) => `${message}\n${advice}`);
 }

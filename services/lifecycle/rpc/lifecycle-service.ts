@@ -278,7 +278,7 @@ export function lifecycleService(dependencies: LifecycleDependencies): Service {
       access: "platform",
       async handle(request, call) {
         const digest = await step("digest", "", call, (context) =>
-          digestTable(widened(context, call, request), request),
+          digestTable(widened(context, call, request), scheduler, request),
         );
         return { digest: withWireRows(digest) };
       },
@@ -295,7 +295,8 @@ export function lifecycleService(dependencies: LifecycleDependencies): Service {
       async handle(request, call) {
         requireMoveScope(call);
         const move = await step("move", "", call, (context) => advanceMove(context, scheduler, request));
-        call.log.info({ move }, "advanced a move");
+        // The digests cover secrets.
+        call.log.info({ move: { ...move, digests: undefined } }, "advanced a move");
         return { move };
       },
     },

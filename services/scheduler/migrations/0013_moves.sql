@@ -5,5 +5,7 @@ create table tenure.moves (
   -- Each side makes an id as it begins, and keeps the other's. So a source is handed over to exactly one copy.
   id text not null,
   other_id text not null,
+  -- Of the source's tables, as they were handed over.
+  digests jsonb not null,
   changed_at timestamptz not null default tenure.now()
 );
