@@ -29,14 +29,32 @@ export function holdKind(context: OperatorContext, request: Signed & { kind: str
   });
 }
 
+interface ReleaseRequest extends Signed {
+  kind: string;
+  /** What was stopping the kind when the caller looked. If anything else is now, the release is refused. */
+  seen?: { holdTime?: Date; breakerOpenTime?: Date };
+}
+
 /** Ends a hold, and closes the kind's breaker. Returns false if neither was stopping it. */
-export function releaseKind(context: OperatorContext, request: Signed & { kind: string }): Promise<boolean> {
+export function releaseKind(context: OperatorContext, request: ReleaseRequest): Promise<boolean> {
   return context.db.transaction(async (tx) => {
     const kind = await knownKind(context, tx, request.kind);
+    if (request.seen && !(await lockAsSeen(tx, kind, request.seen))) return false;
     const released = await release(tx, kind);
     if (released) await recordAction(context, tx, request, { action: "release", subject: kind, matched: 0 });
     return released;
   });
+}
+
+/** False if nothing stops the kind. Throws if something does that was not seen. */
+async function lockAsSeen(tx: Transaction, kind: string, seen: NonNullable<ReleaseRequest["seen"]>): Promise<boolean> {
+  const stop = await tx.maybeOne(typed<{ holdTime: number | null; openTime: number | null }>`
+    select tenure.ms(held_at) as "holdTime", tenure.ms(opened_at) as "openTime" from tenure.kinds
+    where kind = ${kind} and (held_at is not null or opened_at is not null) for no key update`);
+  if (stop === null) return false;
+  const isSeen = (time: number | null, given: Date | undefined): boolean => time === null || time === given?.getTime();
+  if (isSeen(stop.holdTime, seen.holdTime) && isSeen(stop.openTime, seen.breakerOpenTime)) return true;
+  throw new TenureError("aborted", "kind_changed", `Another hold or outage stops ${kind} now; read it again`);
 }
 
 async function release(tx: Transaction, kind: string): Promise<boolean> {

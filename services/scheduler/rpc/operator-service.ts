@@ -86,7 +86,13 @@ export function operatorService(config: Omit<OperatorContext, "db" | "changesMan
     releaseKind: {
       access: "operator",
       changes: true,
-      handle: async (request, call) => ({ changed: await releaseKind(within(call), signed(request, call)) }),
+      async handle({ seen: given, ...request }, call) {
+        const seen = given && {
+          holdTime: fromTimestamp(given.holdTime),
+          breakerOpenTime: fromTimestamp(given.breakerOpenTime),
+        };
+        return { changed: await releaseKind(within(call), signed({ ...request, seen }, call)) };
+      },
     },
     renameKind: {
       access: "operator",

@@ -39,6 +39,28 @@ describe("a hold", () => {
     expect(await scene.history("latest")).toEqual(["01:00-02:00 skipped", "03:00 succeeded"]);
   });
 
+  test("is not lifted by a release that saw another hold, or none, or no outage", async () => {
+    const scene = await setScene({ job: {} });
+    const operator = operatorOf(scene);
+    const health = async () => (await readHealth(scene.db, ["job"]))[0]!;
+    await holdKind(operator, job);
+    const first = { holdTime: (await health()).hold!.time };
+    await releaseKind(operator, job);
+    expect(await releaseKind(operator, { ...job, seen: first })).toBe(false);
+    await scene.advance(60);
+    await holdKind(operator, { ...job, actor: "bob" });
+    const second = { holdTime: (await health()).hold!.time };
+    const refusal = { reason: "kind_changed" };
+    for (const seen of [first, {}])
+      await expect(releaseKind(operator, { ...job, seen })).rejects.toMatchObject(refusal);
+    await scene.db.pool.query(sql.unsafe`update tenure.kinds set opened_at = tenure.now()`);
+    await expect(releaseKind(operator, { ...job, seen: second })).rejects.toMatchObject(refusal);
+    const { hold, breakerOpenTime } = await health();
+    expect(hold?.actor).toBe("bob");
+    expect(await releaseKind(operator, { ...job, seen: { ...second, breakerOpenTime: breakerOpenTime! } })).toBe(true);
+    expect([(await health()).hold ?? null, await isOpen(scene)]).toEqual([null, 0]);
+  });
+
   test("stops the lines of a kind with limits, and is refused for a name that is mistyped", async () => {
     const scene = await setScene({ job: { workspaceConcurrency: 1 } });
     const claim = () =>
