@@ -26,6 +26,7 @@ const site = await openSite({
   payouts: kind,
   flaky: { ...kind, maxAttempts: 2, backoffSeconds: 0 },
   fragile: { ...kind, pauseAfterFailures: 1 },
+  aged: kind,
   unconsumed: {},
 });
 const { db, library, visit } = site;
@@ -298,6 +299,294 @@ describe("one schedule", () => {
       schedule: { displayName: "Renamed meanwhile", version: 3 },
     });
   });
+});
+
+/** Waits until a field's own words are these. */
+const says = (field: Locator, words: string | RegExp) => see(field.locator(".."), words);
+const scopeOf = async (page: Page) => (await dialog(page).locator("dl").innerText()).replaceAll("\n", " ");
+
+describe("a moment", () => {
+  const onceAt = new Date("2031-01-25T17:00:30Z");
+  async function editOneOff(workspaceId: string, fields: object = {}) {
+    await create(workspaceId, { s: { recurrence: undefined, onceAt, ...fields } });
+    const page = await visit(scheduleView(workspaceId, "s"), "tenure.operator", { locale: "en-US" });
+    await button(page, /^Times are in/).click();
+    await page.getByRole("menuitemradio", { name: "My zone" }).click();
+    await button(page, "Edit").click();
+    const stored = async () =>
+      Number((await service.getSchedule({ workspaceId, scheduleId: "s" })).schedule?.onceAt?.seconds);
+    return { page, field: page.getByLabel("Runs once, at"), stored: async () => new Date((await stored()) * 1000) };
+  }
+
+  test("of a one-off is typed in the browser's order, said in words, and saved only when it is whole", async () => {
+    const { page, field, stored } = await editOneOff("once");
+    await says(field, /^Saturday,? 25 January 2031 at 12:00:30 GMT-5 \(America\/New_York\)$/);
+    await page.getByLabel("Name", { exact: true }).fill("Renamed");
+    for (const key of ["Tab", "ArrowRight", "Backspace", "Backspace", "Enter"]) await page.keyboard.press(key);
+    await says(field, "This date is incomplete");
+    expect(await button(page, "Save").isDisabled()).toBe(true);
+    await page.keyboard.press("ArrowLeft");
+    await page.keyboard.type("0231");
+    await says(field, "does not exist");
+    for (const [text, words] of [
+      ["2031-03-09T02:30", "The clocks skip this time in America/New_York."],
+      ["1969-01-01T00:00", "Give a year from 1970"],
+      ["", "Give a date and a time."],
+    ]) {
+      await field.fill(text);
+      await says(field, words);
+      expect(await button(page, "Save").isDisabled()).toBe(true);
+    }
+    expect(await stored()).toEqual(onceAt);
+
+    await field.fill("2031-01-25T12:00");
+    await page.getByLabel("Name", { exact: true }).press("Tab");
+    await page.keyboard.type("0203");
+    await says(field, "3 February 2031 at 12:00 GMT-5");
+    await button(page, "Save").click();
+    await see(page, "The schedule is saved.");
+    expect(await stored()).toEqual(new Date("2031-02-03T17:00Z"));
+  });
+
+  test("that has passed warns that the one-off will run, or that a paused one will not", async () => {
+    const { page, field } = await editOneOff("past");
+    await field.fill("2030-03-13T09:00");
+    await see(dialog(page), "saving makes the run due at once");
+    expect(callsIn("past")).toEqual([]);
+    await button(page, "Save and run now").click();
+    await until(() => callsIn("past").length === 1);
+
+    const paused = await editOneOff("past-paused", { paused: true });
+    await paused.field.fill("2030-03-13T09:00");
+    await see(dialog(paused.page), "a plain resume will not run it");
+    expect(await button(paused.page, "Save").isEnabled()).toBe(true);
+  });
+
+  test("that is half typed is not taken for none by the resume of an import, which owes what follows it", async () => {
+    await create("import", { s: { paused: "imported" } });
+    const page = await visit(scheduleView("import", "s"));
+    await button(page, "Resume").click();
+    const [field, resume] = [page.getByLabel("When the old one last ran"), button(dialog(page), "Resume")];
+    expect(await resume.isDisabled()).toBe(true);
+    await dialog(page).getByText("replaces is off").click();
+    expect(await resume.isEnabled()).toBe(true);
+    await field.press("3");
+    await says(field, "This date is incomplete");
+    expect(await resume.isDisabled()).toBe(true);
+
+    await field.fill("2030-04-01T00:00");
+    await resume.click();
+    await see(dialog(page), /^The old one’s last run is in the future; it is now 14 Mar, 08:\d\d GMT-4/);
+    await field.fill("2030-03-12T00:00");
+    await says(field, "12 March 2030 at 00:00 GMT+9 (Asia/Tokyo)");
+    await resume.click();
+    await until(() => callsIn("import").length === 2);
+    expect(callsIn("import")).toEqual([13, 14].map((day) => `import s 2030-03-${day}T00:00:00`));
+  });
+
+  test("that is half erased, or a change of timing, takes a backfill's list away", async () => {
+    await create("refill", { s: {} });
+    const page = await visit(scheduleView("refill", "s"));
+    await button(page, "Backfill").click();
+    const from = page.getByLabel("From", { exact: true });
+    await from.fill("2030-03-12T00:00");
+    await button(page, "Queue 3 runs").waitFor();
+    await from.press("Backspace");
+    await says(from, "This date is incomplete");
+    expect(await button(page, "Queue").isDisabled()).toBe(true);
+    await from.fill("2030-03-12T00:00");
+    await page.getByLabel("Through").fill("2030-03-11T00:00");
+    await see(dialog(page), "“Through” is before “From”.");
+    await page.getByLabel("Through").fill("2030-03-14T12:00");
+    await button(page, "Queue 3 runs").waitFor();
+
+    const retime = (hour: number) => {
+      const changes = { recurrence: { rrule: `FREQ=DAILY;BYHOUR=${hour}` } };
+      return db.transaction((tx) => library.update(tx, { workspaceId: "refill", scheduleId: "s", changes }));
+    };
+    await retime(5);
+    await see(dialog(page), "Its timing was changed within this range, so earlier runs were at other times.");
+    expect(await button(page, "Queue").isDisabled()).toBe(true);
+    await dialog(page).getByText("Reach back").click();
+    await see(dialog(page), "12 Mar, 05:00 GMT+9");
+    // The timing changes again, and the page does not hear of it before the press.
+    const pressed = Promise.withResolvers<void>();
+    await page.route("**/DescribeSchedule", (route) => pressed.promise.then(() => route.continue()));
+    await retime(6);
+    await button(page, "Queue 3 runs").click();
+    pressed.resolve();
+    await see(dialog(page), "has changed since the count, so nothing was queued");
+    await button(page, "Queue").waitFor();
+    expect(await runsIn("refill")).toEqual([]);
+  });
+});
+
+describe("a filter", () => {
+  test("that has just been typed is what an action takes, and its dialog names it", async () => {
+    await fail("typed", { apple: {}, pear: {}, plum: {} });
+    for (const [view, verb, title, scope] of [
+      ["runs?", "Retry", "Retry 1 run", "Status Failed"],
+      ["schedules?state=enabled&", "Pause", "Pause 1 schedule", "State Enabled"],
+    ]) {
+      const page = await visit(`${view}workspace=typed`);
+      const action = button(page, `${verb} all that match`);
+      await action.waitFor();
+      // The search's own wait never ends.
+      await page.evaluate(`{ const set = setTimeout; window.setTimeout = (f, ms) => (ms === 200 ? 0 : set(f, ms)); }`);
+      await page.getByRole("searchbox").fill("pear");
+      await action.click();
+      await button(page, title).waitFor();
+      expect(await scopeOf(page)).toBe(`${scope} Search “pear” Kind Any Workspace typed`);
+      expect(new URL(page.url()).searchParams.get("q")).toBe("pear");
+    }
+  });
+
+  test("of a length of time is applied, and the overview's counts lead to the runs that they counted", async () => {
+    await fail("aged", many(3, { kind: "aged" }));
+    await db.pool.query(sql.unsafe`
+      update tenure.runs set finished_at = finished_at - case schedule_id when 's1' then interval '3h' else interval '25h' end
+      where workspace_id = 'aged' and schedule_id <> 's0'`);
+    const page = await visit("runs?kind=aged&since=2h");
+    await button(page, "Retry all that match").click();
+    await button(page, "Retry 1 run").waitFor();
+    expect(await scopeOf(page)).toMatch(/Kind aged Workspace Any Since 14 Mar, 06:\d\d GMT-4$/);
+    for (const name of ["2", /^2 runs failed in the last 24 hours/]) {
+      await page.goto(`${site.origin}/console/?kind=aged`);
+      await page.getByRole("link", { name, exact: true }).click();
+      await see(page.getByRole("status"), /^2 runs$/);
+    }
+  });
+
+  test("that is not understood is refused by name, with no list and no action", async () => {
+    await fail("bogus", { s: {} });
+    const page = await visit("");
+    await page.locator("h1").waitFor();
+    for (const [view, filter] of [
+      ["schedules?state=paused&", "reason=bogus"],
+      ["schedules?state=enabled&", "reason=user"],
+      ["schedules?", "state=bogus"],
+      ...["since=2", "since=2030-02-31T00:00Z", "trigger=bogus", "status=bogus", "kind=", "until=2h"].map((each) => [
+        "runs?",
+        each,
+      ]),
+    ]) {
+      await page.goto(`${site.origin}/console/${view}workspace=bogus&${filter}`);
+      await see(page.getByRole("alert"), `The filter ${filter} is not understood.`);
+      expect(await page.locator("main").locator("button, table").count()).toBe(0);
+    }
+    await page.getByRole("link", { name: "Remove this filter" }).click();
+    await see(page, /^1 run$/);
+  });
+});
+
+test("going back closes a dialog, and stops its job", async () => {
+  await fail("back", { first: {}, second: { kind: "payouts" } });
+  errors.delete("back");
+  const page = await visit("runs?workspace=back&status=refused");
+  await page.getByRole("link", { name: "Failed", exact: true }).click();
+  await tick(page.getByRole("grid"));
+  await button(page, "Retry selected").click();
+  expect(await scopeOf(page)).toBe("Among The 2 runs that you selected");
+  const [asked, left] = [Promise.withResolvers<void>(), Promise.withResolvers<void>()];
+  await button(page, "Retry 2 runs").waitFor();
+  await page.route("**/RetryRuns", async (route) => {
+    asked.resolve();
+    await left.promise;
+    await route.continue();
+  });
+  await button(page, "Retry 2 runs").click();
+  await asked.promise;
+  await page.goBack();
+  await dialog(page).waitFor({ state: "detached" });
+  left.resolve();
+  await see(page, "Retried 1 of 2 runs. It stopped when you left");
+  expect(await runsIn("back", RunStatus.FAILED)).toHaveLength(1);
+});
+
+test("a release leaves a hold that is newer than the one that it showed", async () => {
+  const kind = "aged";
+  await operator.holdKind({ kind, note: "first" });
+  const page = await visit("");
+  await button(page, "Release aged").click();
+  await operator.releaseKind({ kind });
+  await operator.holdKind({ kind, note: "second" });
+  await button(dialog(page), "Release").click();
+  await see(dialog(page), "has changed since you opened this, so it was not released");
+  const hold = async () => (await operator.listKinds({})).kinds.find((each) => each.kind === kind)?.hold;
+  expect((await hold())?.note).toBe("second");
+  await button(dialog(page), "Close").click();
+  await see(card(page, "Needs attention"), ": second");
+  await button(page, "Release aged").click();
+  await button(dialog(page), "Release").click();
+  await see(page, "aged is released.");
+  expect(await hold()).toBeUndefined();
+});
+
+describe("after a lost answer", () => {
+  test("Run now makes no second run, though its dialog is closed and the page reloaded", async () => {
+    await create("again", { s: {} });
+    const page = await visit(scheduleView("again", "s"));
+    const run = async (said: string) => {
+      await button(page, "Run now").click();
+      await button(dialog(page), "Run now").click();
+      await see(page, said);
+    };
+    for (const leave of [() => button(dialog(page), "Close").click(), () => page.reload()]) {
+      await loseNextAnswer(page, "TriggerSchedule");
+      await run("nothing will be done twice");
+      await leave();
+    }
+    await run("That request has one run, for 14 Mar, 21:");
+    await settled("again");
+    expect(callsIn("again")).toHaveLength(1);
+    await run("One run is queued.");
+    await until(() => callsIn("again").length === 2);
+  });
+
+  test("a second Save says whether the first was stored", async () => {
+    await create("resave", { s: {} });
+    const scope = { workspaceId: "resave", scheduleId: "s" };
+    const page = await visit(scheduleView("resave", "s"));
+    const name = page.getByLabel("Name", { exact: true });
+    const saveUnanswered = async (text: string) => {
+      await name.fill(text);
+      await button(page, "Save").click();
+      await see(dialog(page), "did not answer");
+    };
+    await button(page, "Edit").click();
+    await loseNextAnswer(page, "UpdateSchedule");
+    await saveUnanswered("First");
+    await button(page, "Save").click();
+    await see(page, "The schedule is saved.");
+    await page.locator("h1", { hasText: "First" }).waitFor();
+
+    await button(page, "Edit").click();
+    await loseNextAnswer(page, "UpdateSchedule");
+    await saveUnanswered("Second");
+    await name.fill("Third");
+    await button(page, "Save").click();
+    await see(dialog(page), "An earlier save of yours was stored");
+    expect((await service.getSchedule(scope)).schedule).toMatchObject({ displayName: "Second", version: 3 });
+
+    await button(page, "Start again from the latest version").click();
+    await expect.poll(() => name.inputValue()).toBe("Second");
+    await page.route("**/UpdateSchedule", (route) => route.abort(), { times: 1 });
+    await saveUnanswered("Never sent");
+    await db.transaction((tx) => library.update(tx, { ...scope, changes: { displayName: "Theirs" } }));
+    await button(page, "Save").click();
+    await see(dialog(page), "so this save did nothing");
+  });
+});
+
+test("a run of several attempts is given no duration, which would include the waits", async () => {
+  await fail("took", { s: {} });
+  errors.delete("took");
+  await operator.retryRuns({ filter: { workspaceId: "took" } });
+  await service.triggerSchedule({ workspaceId: "took", scheduleId: "s" });
+  await until(async () => (await runsIn("took", RunStatus.SUCCEEDED)).length === 2);
+  const page = await visit(scheduleView("took", "s"));
+  await see(card(page, "Timeline"), /2 attempts$/);
+  await see(card(page, "Timeline"), /^run by hand.* · [\d.]+ m?s$/);
 });
 
 test("dead letters are redriven and dropped, and one that came after the count stays", async () => {

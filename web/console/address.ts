@@ -27,9 +27,14 @@ export function useParameters(): Parameters {
   return Object.fromEntries(new URLSearchParams(useSearch()));
 }
 
+/** As they are at this instant, which may be later than the last render. */
+export function currentParameters(): Parameters {
+  return Object.fromEntries(new URLSearchParams(location.search));
+}
+
 /** With `replace`, the back button passes over the change, as it should over each letter that is typed. */
 export function setParameters(changes: Parameters, { replace = false } = {}): void {
-  const parameters = { ...Object.fromEntries(new URLSearchParams(location.search)), ...changes };
+  const parameters = { ...currentParameters(), ...changes };
   navigate(location.pathname + queryOf(parameters), { replace });
 }
 

@@ -2,8 +2,10 @@
 
 import { type Timestamp, timestampMs } from "@bufbuild/protobuf/wkt";
 import type { ReactNode } from "react";
+import type { Run } from "tenure/client";
 import { useViewer } from "./api.ts";
 import { inBrowser, useStored } from "./stored.ts";
+import { duration } from "./words.ts";
 
 export type ZoneChoice = "schedule" | "viewer" | "utc";
 export const zoneChoice = inBrowser<ZoneChoice>("zone");
@@ -31,6 +33,13 @@ export function formatTime(
   more?: Intl.DateTimeFormatOptions,
 ): string {
   return formatOf({ ...styles[style], ...more, timeZone }).format(time);
+}
+
+/** As "Monday, 25 January 2027 at 17:00 GMT+9 (Asia/Tokyo)". */
+export function momentInWords(time: number, zone: string): string {
+  const second = time % 60_000 < 1000 ? undefined : "2-digit";
+  const words = formatTime(time, zone, "minute", { weekday: "long", month: "long", year: "numeric", second });
+  return zone === "UTC" ? words : `${words} (${zone})`;
 }
 
 /** The zone to show a time in. What belongs to no one schedule is in the viewer's, unless UTC is chosen. */
@@ -73,6 +82,20 @@ export function Time({ at, zone: scheduleZone, seconds }: TimeProps): ReactNode 
       {formatTime(time, zone, "minute", more)}
     </time>
   );
+}
+
+/** A sentence of the scheduler's, which has its times in UTC. */
+export function WithTimes({ text, zone }: { text: string; zone?: string }): ReactNode {
+  return text
+    .split(/(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?Z)/)
+    .map((piece, index) =>
+      index % 2 && Date.parse(piece) ? <Time key={index} at={Date.parse(piece)} zone={zone} /> : piece,
+    );
+}
+
+/** Only of a run with one attempt: a run's start is its first attempt's, so more would include the waits between them. */
+export function tookOf({ attempts, startTime, finishTime }: Run): string | undefined {
+  return attempts === 1 && startTime && finishTime ? duration((msOf(finishTime) - msOf(startTime)) / 1000) : undefined;
 }
 
 const relative = new Intl.RelativeTimeFormat("en-GB");

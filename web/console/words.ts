@@ -84,8 +84,35 @@ export function isUnanswered(error: unknown): boolean {
   return errorDetail(error) === undefined && [Code.Unknown, Code.Unavailable, Code.DeadlineExceeded].includes(code);
 }
 
+/** The fields of requests, as the dialogs name them. */
+const fieldWords = new Map([
+  ["start_time", "“From”"],
+  ["end_time", "“Through”"],
+  ["last_run_time", "The old one’s last run"],
+  ["once_at", "The time"],
+  ["display_name", "The name"],
+  ["recurrence", "The rule"],
+  ["recurrence.rrule", "The rule"],
+  ["recurrence.cron", "The rule"],
+]);
+
+function fieldInWords(path: string): string {
+  const name = path.replace(/^(schedule|filter)\./, "");
+  return fieldWords.get(name) ?? `The ${name.replace(/^recurrence\./, "").replace(/[._]/g, " ")}`;
+}
+
+/** For the reasons whose message tells a program what to send. */
+const reasonWords = new Map([
+  ["timing_changed", "Its timing was changed within this range, so earlier runs were at other times."],
+  ["kind_changed", "This kind has changed since you opened this, so it was not released. Close this to see how."],
+]);
+
 /** An error as a sentence. */
 export function explain(error: unknown): string {
   if (isUnanswered(error)) return "The scheduler did not answer.";
-  return ConnectError.from(error).rawMessage.replace(/\.?$/, ".");
+  const { reason = "", field } = errorDetail(error) ?? {};
+  const message = reasonWords.get(reason) ?? ConnectError.from(error).rawMessage.replace(/\.?$/, ".");
+  if (!field || !message.startsWith(`${field}: `)) return message;
+  const cause = message.slice(field.length + 2).replace(/\b[a-z]+_[a-z_]+\b/g, (name) => fieldWords.get(name) ?? name);
+  return `${fieldInWords(field)}${/^(is|has|must|cannot) /.test(cause) ? "" : ":"} ${cause}`;
 }

@@ -1,18 +1,14 @@
 // React Aria's controls, in the console's look.
 
 import { useQuery } from "@connectrpc/connect-query";
-import type { ZonedDateTime } from "@internationalized/date";
 import { keepPreviousData } from "@tanstack/react-query";
 import { Check, ChevronDown, Minus, Search, X } from "lucide-react";
-import { type ReactNode, useEffect, useRef, useState } from "react";
+import { type ReactNode, useState } from "react";
 import {
   Autocomplete,
   Button,
   Checkbox,
   type CheckboxProps,
-  DateField,
-  DateInput,
-  DateSegment,
   Input,
   Label,
   Link,
@@ -80,24 +76,6 @@ interface ValueProps<Value> {
   onChange(value: Value): void;
 }
 
-export function MomentField({
-  label,
-  ...props
-}: ValueProps<ZonedDateTime | null> & { zoned: ZonedDateTime }): ReactNode {
-  return (
-    <DateField
-      className="field"
-      granularity="minute"
-      placeholderValue={props.zoned}
-      value={props.value}
-      onChange={props.onChange}
-    >
-      <Label>{label}</Label>
-      <DateInput className="input">{(segment) => <DateSegment className="segment" segment={segment} />}</DateInput>
-    </DateField>
-  );
-}
-
 export function Choice<Value extends number>({
   label,
   value,
@@ -146,37 +124,6 @@ export function Tabs({
         </Link>
       ))}
     </nav>
-  );
-}
-
-/** Keeps the parameter `q` as it is typed. The key "/" leads to it. */
-export function SearchBox({ label }: { label: string }): ReactNode {
-  const { q = "" } = useParameters();
-  const [typed, setTyped] = useState<string>();
-  const input = useRef<HTMLInputElement>(null);
-  useEffect(() => {
-    if (typed === undefined) return undefined;
-    const timer = setTimeout(() => {
-      setParameters({ q: typed || undefined }, { replace: true });
-      setTyped(undefined);
-    }, 200);
-    return () => clearTimeout(timer);
-  }, [typed]);
-  useEffect(() => {
-    const listen = (event: KeyboardEvent): void => {
-      if (event.key !== "/" || (event.target as Element).closest("input, textarea, [role=dialog]")) return;
-      event.preventDefault();
-      input.current?.focus();
-    };
-    addEventListener("keydown", listen);
-    return () => removeEventListener("keydown", listen);
-  }, []);
-  return (
-    <SearchField className="search" aria-label={label} value={typed ?? q} onChange={setTyped}>
-      <Search />
-      <Input ref={input} className="input" placeholder={label} maxLength={128} />
-      <kbd aria-hidden>/</kbd>
-    </SearchField>
   );
 }
 

@@ -1,7 +1,7 @@
 // Asking before an action, and saying what came of it.
 
 import { LoaderCircle, type LucideIcon, X } from "lucide-react";
-import { type ReactNode, useRef, useState } from "react";
+import { type ReactNode, useEffect, useRef, useState } from "react";
 import {
   Button,
   Dialog,
@@ -17,9 +17,11 @@ import {
 } from "react-aria-components";
 import { queries, useViewer } from "../api.ts";
 import { inMemory, useStored } from "../stored.ts";
+import { WithTimes } from "../time.tsx";
 import { explain, isUnanswered } from "../words.ts";
 import { Field } from "./controls.tsx";
 import { Notice } from "./layout.tsx";
+import { applySearch } from "./search-box.tsx";
 
 /** The open dialog is kept here and not in a view, so that it holds what was shown when it opened, whatever a refresh brings. */
 const openOne = inMemory<ReactNode>();
@@ -27,6 +29,14 @@ const toasts = new ToastQueue<string>({ maxVisibleToasts: 3 });
 
 export function closeDialog(): void {
   openOne.set(undefined);
+}
+
+// A dialog is about the screen that it was opened on. The second event is wouter's, for a link that is followed.
+for (const event of ["popstate", "pushState"]) addEventListener(event, closeDialog);
+
+/** More than one sentence stays until it is dismissed. */
+export function tell(said: string[]): void {
+  toasts.add(said.join(" "), { timeout: said.length > 1 ? undefined : 6000 });
 }
 
 export function Overlays(): ReactNode {
@@ -53,15 +63,20 @@ interface ActionProps {
   icon?: LucideIcon;
   look?: "primary" | "plain" | "small" | "quiet";
   label?: string;
-  dialog: ReactNode;
+  /** A function is called on the press, once what has been typed into the search is in the address. */
+  dialog: ReactNode | (() => ReactNode);
   children: ReactNode;
 }
 
 /** Every action begins with one of these, and a read-only operator is shown none. */
 export function Action({ icon: Icon, look = "small", label, dialog, children }: ActionProps): ReactNode {
+  function open(): void {
+    applySearch();
+    openOne.set(typeof dialog === "function" ? dialog() : dialog);
+  }
   return (
     useViewer().mayAct && (
-      <Button className={`button ${look}`} aria-label={label} onPress={() => openOne.set(dialog)}>
+      <Button className={`button ${look}`} aria-label={label} onPress={open}>
         {Icon && <Icon />} {children}
       </Button>
     )
@@ -133,7 +148,8 @@ export function NoteField(props: { value: string; onChange(note: string): void }
 export function Failure({ error }: { error: unknown }): ReactNode {
   return (
     <Notice tone="bad" role="alert">
-      {explain(error)} {isUnanswered(error) && "It is safe to try again: nothing will be done twice."}
+      <WithTimes text={explain(error)} />{" "}
+      {isUnanswered(error) && "It is safe to try again: nothing will be done twice."}
     </Notice>
   );
 }
@@ -143,21 +159,26 @@ interface Attempt {
   error: unknown;
   /** Does nothing while the last call is under way. Whatever comes of it, the screen is refreshed. */
   attempt(work: () => Promise<void>): void;
+  /** False once the dialog has gone, which a navigation can make it do in the middle of a call. */
+  isOpen(): boolean;
 }
 
-export function useAttempt(): Attempt {
-  const [state, setState] = useState<Omit<Attempt, "attempt">>({ isBusy: false, error: undefined });
+export function useAttempt(verb: string): Attempt {
+  const [state, setState] = useState<Pick<Attempt, "isBusy" | "error">>({ isBusy: false, error: undefined });
   // State would change only with the next render, and a second click can come before that.
   const isUnderWay = useRef(false);
+  const isOpen = useRef(true);
+  useEffect(() => () => void (isOpen.current = false), []);
   async function run(work: () => Promise<void>): Promise<void> {
     isUnderWay.current = true;
     setState({ isBusy: true, error: undefined });
     const error = await work().catch((thrown: unknown) => thrown);
     isUnderWay.current = false;
     setState({ isBusy: false, error });
+    if (error !== undefined && !isOpen.current) tell([`“${verb}” was not confirmed.`, explain(error)]);
     await queries.invalidateQueries();
   }
-  return { ...state, attempt: (work) => void (isUnderWay.current || run(work)) };
+  return { ...state, attempt: (work) => void (isUnderWay.current || run(work)), isOpen: () => isOpen.current };
 }
 
 function reveal(element: Element | null): void {
@@ -192,11 +213,11 @@ export function Confirm({
   ...submit
 }: ConfirmProps): ReactNode {
   const [note, setNote] = useState("");
-  const { isBusy, error, attempt } = useAttempt();
+  const { isBusy, error, attempt, isOpen } = useAttempt(verb);
   async function confirm(): Promise<void> {
     const said = await act(note.trim());
-    closeDialog();
-    toasts.add(said.join(" "), { timeout: said.length > 1 ? undefined : 6000 });
+    if (isOpen()) closeDialog();
+    tell(said);
   }
   const buttons = (
     <>

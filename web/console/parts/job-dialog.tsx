@@ -1,7 +1,7 @@
 // The dialog of an action on many things: the count, the question, the progress and the result.
 
 import { useQuery } from "@tanstack/react-query";
-import { type ReactNode, useEffect, useId, useRef, useState } from "react";
+import { type ReactNode, useId, useRef, useState } from "react";
 import { Button, Link, ProgressBar } from "react-aria-components";
 import type { ActionBatch_Left } from "tenure/client";
 import { linkToRun, linkToSchedule } from "../address.ts";
@@ -9,8 +9,9 @@ import { onlyOnce } from "../api.ts";
 import type { Job } from "../jobs.ts";
 import { count, isUnanswered, number } from "../words.ts";
 import { Tick } from "./controls.tsx";
-import { closeDialog, Failure, Frame, NoteField, Submit, useAttempt } from "./dialog.tsx";
-import { Notice, Pending } from "./layout.tsx";
+import { closeDialog, Failure, Frame, NoteField, Submit, tell, useAttempt } from "./dialog.tsx";
+import { Facts, Notice, Pending } from "./layout.tsx";
+import type { Scope } from "./scope.tsx";
 
 const verbs = {
   retry: [
@@ -51,19 +52,19 @@ interface Course {
 
 interface JobProps {
   action: keyof typeof verbs;
+  scope: Scope;
   countIt(): Promise<Job>;
   children?: ReactNode;
 }
 
-export function JobDialog({ action, countIt, children }: JobProps): ReactNode {
+export function JobDialog({ action, scope, countIt, children }: JobProps): ReactNode {
   const [verb, past, noun, effect] = verbs[action];
   const counting = useQuery({ queryKey: ["job", useId()], queryFn: countIt, structuralSharing: false, ...onlyOnce });
   const [note, setNote] = useState("");
   const [catchUp, setCatchUp] = useState(false);
   const [course, setCourse] = useState<Course>();
-  const { isBusy, error, attempt } = useAttempt();
+  const { isBusy, error, attempt, isOpen } = useAttempt(verb);
   const isStopped = useRef(false);
-  useEffect(() => () => void (isStopped.current = true), []);
 
   const parts = counting.data?.parts ?? [];
   const total = sumOf(parts);
@@ -73,7 +74,7 @@ export function JobDialog({ action, countIt, children }: JobProps): ReactNode {
     let at = course ?? { part: 0, pageToken: "", changed: 0, left: [], lostAnAnswer: false };
     isStopped.current = false;
     setCourse(at);
-    while (at.part < parts.length && !isStopped.current) {
+    while (at.part < parts.length && !isStopped.current && isOpen()) {
       try {
         const {
           changed = 0,
@@ -94,6 +95,9 @@ export function JobDialog({ action, countIt, children }: JobProps): ReactNode {
         setCourse(at);
       }
     }
+    if (isOpen()) return;
+    const done = `${past} ${at.lostAnAnswer ? "at least " : ""}${number(at.changed)} of ${count(total, noun)}.`;
+    tell(at.part < parts.length ? [done, "It stopped when you left, and the rest is untouched."] : [done]);
   }
 
   // The second half of a double click must not close the result unread.
@@ -116,6 +120,7 @@ export function JobDialog({ action, countIt, children }: JobProps): ReactNode {
   const title = total > 0 ? `${verb} ${count(total, noun)}${course ? "" : "?"}` : `${verb} ${noun}s`;
   return (
     <Frame {...{ title, isBusy, buttons }} onSubmit={() => total > 0 && !isDone && attempt(carryOn)}>
+      <Facts of={scope} />
       {counting.data === undefined && <Pending query={counting} rows={2} />}
       {counting.data && total === 0 && <p>No {noun} that this applies to matches now.</p>}
       {!course && counting.data && children}

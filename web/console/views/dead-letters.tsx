@@ -9,6 +9,7 @@ import { Action } from "../parts/dialog.tsx";
 import { JobDialog } from "../parts/job-dialog.tsx";
 import { Empty, Lines, Page } from "../parts/layout.tsx";
 import { type ColumnOf, List, paging } from "../parts/list.tsx";
+import { scopeOfSelection } from "../parts/scope.tsx";
 import { TimeAndAgo } from "../time.tsx";
 import { count, number } from "../words.ts";
 
@@ -35,17 +36,30 @@ const columns: ColumnOf<DeadLetter>[] = [
 function actions(selected: DeadLetter[]): ReactNode {
   const sequences = selected.map(({ sequence }) => sequence);
   const which = selected.length > 0 ? "selected" : "all";
+  const scope = selected.length > 0 ? scopeOfSelection(selected.length, "dead letter") : { Among: "All dead letters" };
   return (
     <>
       <Action
         icon={Send}
-        dialog={<JobDialog action="redrive" countIt={() => countDeadLetters(operator.redriveDeadLetters, sequences)} />}
+        dialog={
+          <JobDialog
+            action="redrive"
+            scope={scope}
+            countIt={() => countDeadLetters(operator.redriveDeadLetters, sequences)}
+          />
+        }
       >
         Redrive {which}
       </Action>
       <Action
         icon={Trash2}
-        dialog={<JobDialog action="drop" countIt={() => countDeadLetters(operator.dropDeadLetters, sequences)} />}
+        dialog={
+          <JobDialog
+            action="drop"
+            scope={scope}
+            countIt={() => countDeadLetters(operator.dropDeadLetters, sequences)}
+          />
+        }
       >
         Drop {which}
       </Action>

@@ -1,19 +1,19 @@
 import "tenure/editor";
 import type { JsonObject } from "@bufbuild/protobuf";
-import { timestampFromDate } from "@bufbuild/protobuf/wkt";
+import { timestampFromMs } from "@bufbuild/protobuf/wkt";
 import { Code, ConnectError } from "@connectrpc/connect";
-import { fromAbsolute, type ZonedDateTime } from "@internationalized/date";
 import { ChevronRight } from "lucide-react";
 import { type DetailedHTMLProps, type HTMLAttributes, type ReactNode, useRef, useState } from "react";
 import { Button, Disclosure, DisclosurePanel } from "react-aria-components";
-import { errorDetail } from "tenure/client";
+import { ChangeAction, errorDetail, ScheduleState } from "tenure/client";
 import type { Recurrence, ScheduleEditor, ScheduleEditorProps } from "tenure/editor";
 import { operator, scheduler, useViewer } from "../api.ts";
-import { Choice, Field, MomentField, Tick } from "../parts/controls.tsx";
+import { Choice, Field, Tick } from "../parts/controls.tsx";
 import { Confirm } from "../parts/dialog.tsx";
 import { Notice } from "../parts/layout.tsx";
-import { msOf, useZone } from "../time.tsx";
-import { missedRunsWords, overlapWords } from "../words.ts";
+import { instantOf, type Moment, MomentField } from "../parts/moment-field.tsx";
+import { msOf } from "../time.tsx";
+import { isUnanswered, missedRunsWords, overlapWords } from "../words.ts";
 import { nameOf, type Subject } from "./timeline.tsx";
 
 declare module "react" {
@@ -54,7 +54,7 @@ function parseJitter(text: string): { seconds: bigint } {
 
 function EditForm({ schedule, zone, openLatest }: Subject & { openLatest(): Promise<void> }): ReactNode {
   const { workspaceId, id, version, onceAt } = schedule;
-  const zoned = fromAbsolute(useViewer().now, useZone(zone));
+  const { now, subject } = useViewer();
   const opened = {
     display_name: schedule.displayName,
     missed_runs: schedule.missedRuns,
@@ -71,9 +71,16 @@ function EditForm({ schedule, zone, openLatest }: Subject & { openLatest(): Prom
   });
   const editor = useRef<ScheduleEditor>(null);
   const [recurrence, setRecurrence] = useState<Recurrence | null>(null);
-  const [once, setOnce] = useState<ZonedDateTime | null>(onceAt ? fromAbsolute(msOf(onceAt), zoned.timeZone) : null);
+  const [once, setOnce] = useState<Moment>(onceAt && msOf(onceAt));
   const [skipOverdue, setSkipOverdue] = useState(false);
+  /** The saves that got no answer, and whether one of them has turned out to be stored. */
+  const unanswered = useRef<{ edit: string; paths: string[]; note: string }[]>([]);
+  const [isEarlierStored, setIsEarlierStored] = useState(false);
 
+  const onceTime = instantOf(once);
+  const isMoved = onceTime !== undefined && onceTime !== msOf(onceAt);
+  const isMovedToPast = isMoved && onceTime <= now;
+  const isPaused = schedule.state === ScheduleState.PAUSED;
   const isRetimed = Object.entries(recurrence ?? {}).some(
     ([name, value]) => schedule.recurrence?.[name as keyof Recurrence] !== value,
   );
@@ -81,8 +88,20 @@ function EditForm({ schedule, zone, openLatest }: Subject & { openLatest(): Prom
   const paths = [
     ...Object.entries(fields).flatMap(([path, value]) => (value === opened[path as keyof typeof opened] ? [] : path)),
     ...(isRetimed ? ["recurrence"] : []),
-    ...(once && once.toDate().getTime() !== msOf(onceAt) ? ["once_at"] : []),
+    ...(isMoved ? ["once_at"] : []),
   ];
+
+  /** True if the version after the one that was opened is of a save that got no answer. */
+  async function wasStored(): Promise<boolean> {
+    if (unanswered.current.length === 0) return false;
+    const { changes } = await operator.getTimeline({ workspaceId, scheduleId: id, pageSize: 1 });
+    const next = changes.find((change) => change.version === version + 1);
+    if (next?.action !== ChangeAction.EDITED || next.actor !== subject) return false;
+    const changed = next.fields.map(({ name }) => name.replace(/\..*/, ""));
+    return unanswered.current.some(
+      (sent) => sent.note === next.note && changed.every((path) => sent.paths.includes(path)),
+    );
+  }
 
   async function save(note: string): Promise<string[]> {
     const edited = {
@@ -94,8 +113,9 @@ function EditForm({ schedule, zone, openLatest }: Subject & { openLatest(): Prom
       jitter: parseJitter(fields.jitter),
       payload: parsePayload(fields.payload),
       recurrence: recurrence ?? undefined,
-      onceAt: once ? timestampFromDate(once.toDate()) : undefined,
+      onceAt: onceTime === undefined ? undefined : timestampFromMs(onceTime),
     };
+    const edit = JSON.stringify([fields, recurrence, onceTime]);
     try {
       const { warnings } = await scheduler.updateSchedule({
         workspaceId,
@@ -106,6 +126,11 @@ function EditForm({ schedule, zone, openLatest }: Subject & { openLatest(): Prom
       });
       return ["The schedule is saved.", ...warnings.map(({ message }) => message)];
     } catch (error) {
+      if (isUnanswered(error)) unanswered.current.push({ edit, paths, note });
+      if (errorDetail(error)?.reason === "stale_version" && (await wasStored())) {
+        if (unanswered.current.every((sent) => sent.edit === edit)) return ["The schedule is saved."];
+        setIsEarlierStored(true);
+      }
       editor.current?.refresh();
       throw error;
     }
@@ -126,7 +151,11 @@ function EditForm({ schedule, zone, openLatest }: Subject & { openLatest(): Prom
     return (
       reason === "stale_version" && (
         <Notice tone="warning" role="alert">
-          <p>This schedule has changed since you opened it, so this save did nothing.</p>
+          <p>
+            {isEarlierStored
+              ? "An earlier save of yours was stored, though its answer was lost. What you changed after it was not."
+              : "This schedule has changed since you opened it, so this save did nothing."}
+          </p>
           <Button className="button small" onPress={() => void openLatest()}>
             Start again from the latest version
           </Button>
@@ -139,16 +168,16 @@ function EditForm({ schedule, zone, openLatest }: Subject & { openLatest(): Prom
     <Confirm
       about={nameOf(schedule)}
       title="Edit this schedule"
-      verb="Save"
+      verb={isMovedToPast && !isPaused ? "Save and run now" : "Save"}
       isWide={!onceAt}
       asksWhy
-      isDisabled={paths.length === 0 || (once ?? recurrence) === null}
+      isDisabled={paths.length === 0 || (onceAt ? onceTime === undefined : recurrence === null)}
       act={save}
       advise={advise}
     >
       <Field label="Name" maxLength={256} {...bind("display_name")} />
       {onceAt ? (
-        <MomentField label="Runs once, at" zoned={zoned} value={once} onChange={setOnce} />
+        <MomentField label="Runs once, at" zone={zone} value={once} onChange={setOnce} />
       ) : (
         <tenure-schedule-editor
           ref={editor}
@@ -158,6 +187,13 @@ function EditForm({ schedule, zone, openLatest }: Subject & { openLatest(): Prom
           scheduleId={id}
           onChange={({ currentTarget }) => setRecurrence(currentTarget.recurrence)}
         />
+      )}
+      {isMovedToPast && (
+        <Notice tone="warning" role="alert">
+          {isPaused
+            ? "This time has passed. The schedule is paused, and a plain resume will not run it."
+            : "This time has passed, so saving makes the run due at once."}
+        </Notice>
       )}
       <Disclosure className="disclosure">
         <Button slot="trigger">

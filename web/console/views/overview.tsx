@@ -3,18 +3,20 @@ import { Boxes, ChevronRight } from "lucide-react";
 import type { ReactNode } from "react";
 import { Link } from "react-aria-components";
 import type { KindHealth } from "tenure/client";
-import { linkTo, useParameters } from "../address.ts";
+import { linkTo, type Parameters, useParameters } from "../address.ts";
 import { operator, rpc } from "../api.ts";
 import { KindFilter } from "../parts/controls.tsx";
 import { Action, Confirm } from "../parts/dialog.tsx";
 import { Badge, Card, Empty, Lines, Notice, Page, Pending, Stale, toneIcons } from "../parts/layout.tsx";
 import { type ColumnOf, Grid } from "../parts/list.tsx";
-import { Time } from "../time.tsx";
+import { Time, WithTimes } from "../time.tsx";
 import { count, duration, number, type Tone } from "../words.ts";
 import { Charts } from "./charts.tsx";
 
 /** ListKinds counts no more than these. */
 const mostFailures = 20_000;
+/** And no older ones than these. */
+const since = "24h";
 
 export function Overview(): ReactNode {
   const { kind: only } = useParameters();
@@ -62,17 +64,16 @@ function numberColumn(
   title: string,
   valueOf: (health: KindHealth) => number,
   view: "runs" | "schedules",
-  tab?: string,
+  filter?: Parameters,
 ): ColumnOf<KindHealth> {
-  const parameter = view === "runs" ? "status" : "state";
   return {
     title,
     sort: "number",
     cell(health) {
       const value = valueOf(health);
       if (value === 0) return <span className="faint nothing">0</span>;
-      return tab ? (
-        <Link href={linkTo(view, { kind: health.kind, [parameter]: tab })}>{number(value)}</Link>
+      return filter ? (
+        <Link href={linkTo(view, { kind: health.kind, ...filter })}>{number(value)}</Link>
       ) : (
         number(value)
       );
@@ -90,16 +91,13 @@ const columns: ColumnOf<KindHealth>[] = [
     cell: ({ behindSeconds }) =>
       behindSeconds < 1 ? <span className="faint nothing">–</span> : duration(behindSeconds),
   },
-  numberColumn("Running", ({ running }) => running, "runs", "unfinished"),
-  numberColumn("Retrying", ({ retrying }) => retrying, "runs", "unfinished"),
-  numberColumn("Failed", ({ failed }) => failed, "runs", "failed"),
-  numberColumn("Refused", ({ refused }) => refused, "runs", "refused"),
-  numberColumn(
-    "Paused",
-    ({ paused }) => Object.values(paused).reduce((sum, each) => sum + each, 0),
-    "schedules",
-    "paused",
-  ),
+  numberColumn("Running", ({ running }) => running, "runs", { status: "unfinished" }),
+  numberColumn("Retrying", ({ retrying }) => retrying, "runs", { status: "unfinished" }),
+  numberColumn("Failed", ({ failed }) => failed, "runs", { status: "failed", since }),
+  numberColumn("Refused", ({ refused }) => refused, "runs", { status: "refused", since }),
+  numberColumn("Paused", ({ paused }) => Object.values(paused).reduce((sum, each) => sum + each, 0), "schedules", {
+    state: "paused",
+  }),
   { title: "Action", sort: "end", cell: (health) => <HoldOrRelease health={health} /> },
 ];
 
@@ -119,13 +117,14 @@ function HoldOrRelease({ health: { kind, hold, breakerOpenTime } }: { health: Ki
       </p>
     </Confirm>
   );
+  const seen = { holdTime: hold?.time, breakerOpenTime };
   const releasing = (
     <Confirm
       title={`Release ${kind}?`}
       verb="Release"
       asksWhy
       act={async (note) => [
-        `${kind} ${(await operator.releaseKind({ kind, note })).changed ? "is" : "was already"} released.`,
+        `${kind} ${(await operator.releaseKind({ kind, note, seen })).changed ? "is" : "was already"} released.`,
       ]}
     >
       <p>
@@ -174,7 +173,7 @@ function concernsOf({ kinds, deadLetters, isCut }: Troubles): Concern[] {
   const problems = kinds.flatMap(({ kind, problems, hold, invalidPayloads, paused }) => {
     const link =
       invalidPayloads > 0
-        ? linkTo("runs", { kind, status: "refused" })
+        ? linkTo("runs", { kind, status: "refused", code: "invalid_payload", since })
         : paused.failures && !hold
           ? linkTo("schedules", { kind, state: "paused" })
           : linkTo("runs", { kind, status: "unfinished" });
@@ -194,7 +193,7 @@ function concernsOf({ kinds, deadLetters, isCut }: Troubles): Concern[] {
       total(({ failed }) => failed),
       "run",
       `${isCut ? "or more " : ""}failed in the last 24 hours, with no retry since`,
-      linkTo("runs", { kind, status: "failed" }),
+      linkTo("runs", { kind, status: "failed", since }),
     ),
     ...note(
       total(({ paused }) => paused.failures ?? 0),
@@ -219,12 +218,7 @@ function Attention(troubles: Troubles): ReactNode {
               <Link href={link}>
                 <Icon />
                 <span>
-                  <strong>{subject}</strong> {/* The scheduler's sentences have their times in UTC. */}
-                  {text
-                    .split(/(?<=since )(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ)/)
-                    .map((piece, index) =>
-                      index % 2 && Date.parse(piece) ? <Time key={index} at={Date.parse(piece)} /> : piece,
-                    )}
+                  <strong>{subject}</strong> <WithTimes text={text} />
                 </span>
                 <ChevronRight />
               </Link>

@@ -9,8 +9,9 @@ import { countCancel, countRetry } from "../jobs.ts";
 import { Action } from "../parts/dialog.tsx";
 import { JobDialog } from "../parts/job-dialog.tsx";
 import { Card, Empty, Facts, Notice, Page, Pending, RunBadge, Stale } from "../parts/layout.tsx";
-import { Ago, msOf, Time } from "../time.tsx";
-import { count, duration, triggerInWords } from "../words.ts";
+import { scopeOfRuns } from "../parts/scope.tsx";
+import { Ago, msOf, Time, tookOf } from "../time.tsx";
+import { count, triggerInWords } from "../words.ts";
 import { retryable } from "./runs.tsx";
 
 export function RunPage(): ReactNode {
@@ -28,6 +29,7 @@ export function RunPage(): ReactNode {
   }
   const { workspaceId, scheduleId, kind, status, timeZone: zone, startTime, finishTime } = run;
   const filters = [{ workspaceId, kind, runIds: [run.id], statuses: [status] }];
+  const scope = scopeOfRuns({ ...filters[0], scheduleId });
   const trail: [string, string][] = [
     ["Runs", linkTo("runs")],
     [workspaceId, linkToWorkspace(workspaceId)],
@@ -51,13 +53,17 @@ export function RunPage(): ReactNode {
             <Action
               icon={RotateCw}
               look="primary"
-              dialog={<JobDialog action="retry" countIt={() => countRetry(filters)} />}
+              dialog={<JobDialog action="retry" scope={scope} countIt={() => countRetry(filters)} />}
             >
               Retry
             </Action>
           )}
           {status === RunStatus.QUEUED && (
-            <Action icon={Ban} look="plain" dialog={<JobDialog action="cancel" countIt={() => countCancel(filters)} />}>
+            <Action
+              icon={Ban}
+              look="plain"
+              dialog={<JobDialog action="cancel" scope={scope} countIt={() => countCancel(filters)} />}
+            >
               Cancel
             </Action>
           )}
@@ -90,7 +96,7 @@ export function RunPage(): ReactNode {
               "Skipped through": run.skippedThroughTime && <Time at={run.skippedThroughTime} zone={zone} seconds />,
               Started: startTime && <Time at={startTime} zone={zone} seconds />,
               Finished: finishTime && <Time at={finishTime} zone={zone} seconds />,
-              Took: startTime && finishTime && duration((msOf(finishTime) - msOf(startTime)) / 1000),
+              Took: tookOf(run),
               Outcome: run.outcomeCode && <code>{run.outcomeCode}</code>,
               "Run id": <code>{run.id}</code>,
             }}

@@ -4,14 +4,19 @@ import { Ban, CircleCheck, RotateCw } from "lucide-react";
 import { type ReactNode, useState } from "react";
 import { Button, Link } from "react-aria-components";
 import { type GroupFailuresResponse_Cause, type Run, RunStatus, RunTrigger } from "tenure/client";
-import { chosen, linkTo, linkToRun, type Parameters, useParameters } from "../address.ts";
+import { Redirect } from "wouter";
+import { chosen, currentParameters, linkTo, linkToRun, type Parameters, useParameters } from "../address.ts";
 import { refreshMs, rpc, useViewer } from "../api.ts";
 import { byKind, byRunIds, countCancel, countRetry, type RunFilter } from "../jobs.ts";
-import { Chip, Filter, KindFilter, SearchBox, Tabs, useKinds, WorkspaceFilter } from "../parts/controls.tsx";
+import { Chip, Filter, KindFilter, Tabs, useKinds, WorkspaceFilter } from "../parts/controls.tsx";
 import { Action } from "../parts/dialog.tsx";
 import { JobDialog } from "../parts/job-dialog.tsx";
 import { Card, Empty, Lines, Page, Pending, RunBadge } from "../parts/layout.tsx";
 import { type ColumnOf, List, paging } from "../parts/list.tsx";
+import { scopeOfRuns, scopeOfSelection } from "../parts/scope.tsx";
+import { SearchBox } from "../parts/search-box.tsx";
+import { anyText, type Check, oneOf, someText, Understood } from "../parts/understood.tsx";
+import { parseInstant, parseLength } from "../since.ts";
 import { Ago, Time, TimeAndAgo } from "../time.tsx";
 import { count, number, statusInWords, triggerInWords } from "../words.ts";
 
@@ -42,6 +47,7 @@ function filterOf(
   statuses: RunStatus[],
 ): RunFilter {
   const text = q.trim();
+  const sinceTime = parseInstant(since);
   const triggerName = chosen(triggers, trigger);
   return {
     ...(runIdPattern.test(text) ? { runIds: [text] } : { text, statuses }),
@@ -50,12 +56,42 @@ function filterOf(
     scheduleId: schedule,
     outcomeCode: code,
     cause,
-    since: Date.parse(since) > 0 ? timestampFromMs(Date.parse(since)) : undefined,
+    since: sinceTime === undefined ? undefined : timestampFromMs(sinceTime),
     trigger: triggerName && triggers[triggerName],
   };
 }
 
+const checks: Record<string, Check> = {
+  status: oneOf(tabs),
+  q: anyText,
+  kind: someText,
+  workspace: someText,
+  schedule: someText,
+  since: (value) =>
+    parseInstant(value) === undefined
+      ? "Give a length of time, like 15m, 2h or 7d, or a time with its offset, like 2027-01-31T17:00Z."
+      : undefined,
+  trigger: oneOf(triggers),
+  code: someText,
+  cause: anyText,
+};
+
 export function Runs(): ReactNode {
+  const parameters = useParameters();
+  const { now } = useViewer();
+  const length = parseLength(parameters.since ?? "");
+  if (length !== undefined) {
+    const since = new Date(Math.max(now - length, 0)).toISOString();
+    return <Redirect replace to={linkTo("runs", { ...parameters, since })} />;
+  }
+  return (
+    <Understood view="runs" title="Runs" checks={checks}>
+      <FilteredRuns />
+    </Understood>
+  );
+}
+
+function FilteredRuns(): ReactNode {
   const parameters = useParameters();
   const { now, mayAct } = useViewer();
   const kinds = useKinds();
@@ -74,20 +110,19 @@ export function Runs(): ReactNode {
   const triggerOptions = Object.entries(triggers).map(([name, value]) => [name, triggerInWords(value)] as const);
 
   function actions(selected: Run[], shown: Run[]): ReactNode {
-    const which = selected.length > 0 ? "selected" : "all that match";
-    if (tab === "unfinished") {
-      const filters = selected.length > 0 ? byRunIds(selected, statuses) : [filter];
-      return (
-        <Action icon={Ban} dialog={<JobDialog action="cancel" countIt={() => countCancel(filters)} />}>
-          Cancel {which}
-        </Action>
-      );
+    const isAll = selected.length === 0;
+    const isCancel = tab === "unfinished";
+    function dialog(): ReactNode {
+      const asked = { ...filterOf(currentParameters(), statuses), statuses: isCancel ? [RunStatus.QUEUED] : statuses };
+      const scope = isAll ? scopeOfRuns(asked) : scopeOfSelection(selected.length, "run");
+      const filters = isAll ? [asked] : byRunIds(selected, statuses);
+      if (isCancel) return <JobDialog action="cancel" scope={scope} countIt={() => countCancel(filters)} />;
+      const ofKinds = filters.flatMap((each) => byKind(each, [...kinds, ...shown.map(({ kind }) => kind)]));
+      return <JobDialog action="retry" scope={scope} countIt={() => countRetry(ofKinds)} />;
     }
-    const filters =
-      selected.length > 0 ? byRunIds(selected, statuses) : byKind(filter, [...kinds, ...shown.map(({ kind }) => kind)]);
     return (
-      <Action icon={RotateCw} dialog={<JobDialog action="retry" countIt={() => countRetry(filters)} />}>
-        Retry {which}
+      <Action icon={isCancel ? Ban : RotateCw} dialog={dialog}>
+        {isCancel ? "Cancel" : "Retry"} {isAll ? "all that match" : "selected"}
       </Action>
     );
   }
@@ -103,11 +138,15 @@ export function Runs(): ReactNode {
           label="Since"
           name="since"
           options={Object.fromEntries(sinceOptions)}
-          shown={filter.since && <Time at={Date.parse(parameters.since ?? "")} />}
+          shown={filter.since && <Time at={parseInstant(parameters.since ?? "")} />}
         />
         <Filter label="Trigger" name="trigger" options={Object.fromEntries(triggerOptions)} />
         <Chip label="Schedule" value={parameters.schedule} clears={["schedule"]} />
-        <Chip label="Cause" value={parameters.cause || parameters.code} clears={["code", "cause"]} />
+        <Chip
+          label="Cause"
+          value={parameters.cause || (parameters.code ?? (parameters.cause === "" ? "No message" : undefined))}
+          clears={["code", "cause"]}
+        />
       </div>
       {["failed", "refused", "unfinished"].includes(tab) && parameters.cause === undefined && !filter.runIds && (
         <Causes filter={filter} kept={parameters} />

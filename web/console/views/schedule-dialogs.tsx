@@ -1,19 +1,20 @@
-// Pausing, resuming, running and backfilling one schedule.
+// Pausing, resuming and backfilling one schedule.
 
-import { timestampFromDate } from "@bufbuild/protobuf/wkt";
+import { timestampFromMs } from "@bufbuild/protobuf/wkt";
 import { Code, ConnectError } from "@connectrpc/connect";
-import { skipToken, useQuery } from "@connectrpc/connect-query";
-import { fromAbsolute, type ZonedDateTime } from "@internationalized/date";
+import { useQuery as useRpc } from "@connectrpc/connect-query";
+import { skipToken, useQuery } from "@tanstack/react-query";
 import { type ReactNode, useState } from "react";
 import { Button } from "react-aria-components";
-import { type ActionBatch, errorDetail, PauseReason, type Schedule, SchedulerService } from "tenure/client";
-import { onlyOnce, operator, scheduler, useViewer } from "../api.ts";
+import { type ActionBatch, errorDetail, PauseReason, type Schedule } from "tenure/client";
+import { onlyOnce, operator, rpc, scheduler, useViewer } from "../api.ts";
 import type { ScheduleFilter } from "../jobs.ts";
-import { MomentField, Tick } from "../parts/controls.tsx";
+import { Tick } from "../parts/controls.tsx";
 import { Confirm } from "../parts/dialog.tsx";
 import { catchUpWords } from "../parts/job-dialog.tsx";
 import { Notice, Pending } from "../parts/layout.tsx";
-import { msOf, Time, useZone } from "../time.tsx";
+import { instantOf, type Moment, MomentField } from "../parts/moment-field.tsx";
+import { msOf, Time, WithTimes } from "../time.tsx";
 import { count, explain, number } from "../words.ts";
 import { nameOf, type Subject } from "./timeline.tsx";
 
@@ -50,10 +51,9 @@ export function PauseDialog({ schedule }: Subject): ReactNode {
 
 /** `isOpen` is false for a module's schedule, or one whose workspace is not available. */
 export function ResumeDialog({ schedule, zone, isOpen }: Subject & { isOpen: boolean }): ReactNode {
-  const zoned = fromAbsolute(useViewer().now, useZone(zone));
   const [catchUp, setCatchUp] = useState(false);
   const [isOldOff, setIsOldOff] = useState(false);
-  const [lastRun, setLastRun] = useState<ZonedDateTime | null>(null);
+  const [lastRun, setLastRun] = useState<Moment>();
   const isImport = schedule.pauseReason === PauseReason.IMPORTED;
   async function resume(note: string): Promise<string[]> {
     const done = "The schedule is resumed.";
@@ -61,7 +61,7 @@ export function ResumeDialog({ schedule, zone, isOpen }: Subject & { isOpen: boo
       return resultOf((await operator.resumeSchedules({ filter: asShown(schedule), catchUp, note })).batch, done);
     const { schedule: latest } = await operator.describeSchedule(scopeOf(schedule));
     if (latest?.version !== schedule.version) return resultOf(undefined, done);
-    const lastRunTime = lastRun ? timestampFromDate(lastRun.toDate()) : undefined;
+    const lastRunTime = typeof lastRun === "number" ? timestampFromMs(lastRun) : undefined;
     await scheduler.resumeSchedule({ ...scopeOf(schedule), note, legacyScheduleDisabled: isOldOff, lastRunTime });
     return [done];
   }
@@ -71,7 +71,7 @@ export function ResumeDialog({ schedule, zone, isOpen }: Subject & { isOpen: boo
       title="Resume this schedule?"
       verb="Resume"
       asksWhy
-      isDisabled={isImport && !isOldOff}
+      isDisabled={isImport && (!isOldOff || typeof lastRun === "object")}
       act={resume}
     >
       {isImport ? (
@@ -79,7 +79,8 @@ export function ResumeDialog({ schedule, zone, isOpen }: Subject & { isOpen: boo
           <p>Exactly the occurrences after the old schedule’s last run are owed.</p>
           <MomentField
             label="When the old one last ran, if it has since the import"
-            zoned={zoned}
+            zone={zone}
+            isOptional
             value={lastRun}
             onChange={setLastRun}
           />
@@ -101,47 +102,43 @@ export function ResumeDialog({ schedule, zone, isOpen }: Subject & { isOpen: boo
   );
 }
 
-export function RunNowDialog({ schedule }: Subject): ReactNode {
-  // One for as long as the dialog is open, so that asking again gives the same run.
-  const [requestId] = useState(() => `console-${crypto.getRandomValues(new BigUint64Array(2)).join("")}`);
-  async function trigger(): Promise<string[]> {
-    await scheduler.triggerSchedule({ ...scopeOf(schedule), requestId });
-    return ["One run is queued."];
-  }
-  return (
-    <Confirm about={nameOf(schedule)} title="Run this schedule now?" verb="Run now" act={trigger}>
-      <p>This queues one extra run, for the present moment. The schedule’s own occurrences still come as planned.</p>
-    </Confirm>
-  );
-}
-
 const runsNamed = 6;
 
 export function BackfillDialog({ schedule, zone }: Subject): ReactNode {
-  const zoned = fromAbsolute(useViewer().now, useZone(zone)).set({ second: 0, millisecond: 0 });
+  const { now } = useViewer();
+  const minute = now - (now % 60_000);
   // Nobody expects runs from before the schedule was saved, unless they ask for them.
-  const age = Math.floor((zoned.toDate().getTime() - msOf(schedule.createTime)) / 60_000);
-  const [start, setStart] = useState<ZonedDateTime | null>(
-    zoned.subtract({ minutes: Math.min(Math.max(age, 0), 7 * 1440) }),
-  );
-  const [end, setEnd] = useState<ZonedDateTime | null>(zoned);
-  const [acrossTimingChange, setAcross] = useState(false);
-  const request = start &&
-    end && {
-      ...scopeOf(schedule),
-      startTime: timestampFromDate(start.toDate()),
-      endTime: timestampFromDate(end.toDate()),
-      acrossTimingChange,
-    };
-  const trial = useQuery(
-    SchedulerService.method.backfillSchedule,
-    request ? { ...request, countOnly: true } : skipToken,
-    onlyOnce,
-  );
-  const { runs = [], warnings = [] } = trial.data ?? {};
+  const age = Math.floor((minute - msOf(schedule.createTime)) / 60_000);
+  const [start, setStart] = useState<Moment>(minute - Math.min(Math.max(age, 0), 7 * 1440) * 60_000);
+  const [end, setEnd] = useState<Moment>(minute);
+  // The list, and the leave to reach back, are of one version of the schedule.
+  const version = useRpc(rpc.describeSchedule, scopeOf(schedule)).data?.schedule?.version ?? schedule.version;
+  const [acrossVersion, setAcrossVersion] = useState<number>();
+  const acrossTimingChange = acrossVersion === version;
+  const [from, through] = [instantOf(start), instantOf(end)];
+  const request =
+    from === undefined || through === undefined
+      ? undefined
+      : {
+          ...scopeOf(schedule),
+          startTime: timestampFromMs(from),
+          endTime: timestampFromMs(through),
+          acrossTimingChange,
+        };
+  const trial = useQuery({
+    queryKey: ["backfill", scopeOf(schedule), version, from, through, acrossTimingChange],
+    queryFn: request
+      ? ({ signal }) => scheduler.backfillSchedule({ ...request, countOnly: true }, { signal })
+      : skipToken,
+    ...onlyOnce,
+  });
+  const { runs = [], warnings = [] } = trial.isSuccess ? trial.data : {};
   const isRetimed = trial.error !== null && errorDetail(trial.error)?.reason === "timing_changed";
 
   async function backfill(): Promise<string[]> {
+    const { schedule: latest } = await operator.describeSchedule(scopeOf(schedule));
+    if (latest?.version !== version)
+      throw new ConnectError("The schedule has changed since the count, so nothing was queued", Code.Aborted);
     const queued = (await scheduler.backfillSchedule({ ...request, maxRuns: runs.length })).runs.length;
     return [queued > 0 ? `Queued ${count(queued, "run")}.` : "Those runs are already queued."];
   }
@@ -168,25 +165,21 @@ export function BackfillDialog({ schedule, zone }: Subject): ReactNode {
         again.
       </p>
       <div className="pair">
-        <MomentField label="From" zoned={zoned} value={start} onChange={setStart} />
-        <MomentField label="Through" zoned={zoned} value={end} onChange={setEnd} />
+        <MomentField label="From" zone={zone} value={start} onChange={setStart} />
+        <MomentField label="Through" zone={zone} value={end} onChange={setEnd} />
       </div>
       {trial.isLoading && <Pending query={trial} rows={2} />}
       {trial.error && (
         <Notice tone="warning" role="alert">
-          {isRetimed
-            ? "Its timing was changed within this range, so earlier runs were at other times."
-            : explain(trial.error)
-                .replace(/^start_time:/, "From:")
-                .replace(/^end_time:/, "Through:")}
+          <WithTimes text={explain(trial.error)} zone={zone} />
         </Notice>
       )}
       {(isRetimed || acrossTimingChange) && (
-        <Tick isSelected={acrossTimingChange} onChange={setAcross}>
+        <Tick isSelected={acrossTimingChange} onChange={(isTicked) => setAcrossVersion(isTicked ? version : undefined)}>
           Reach back before that change, by the present rule
         </Tick>
       )}
-      {trial.data && runs.length === 0 && <Notice tone="good">No occurrence in this range is missing.</Notice>}
+      {trial.isSuccess && runs.length === 0 && <Notice tone="good">No occurrence in this range is missing.</Notice>}
       {runs.length > 0 && (
         <ul className="tally" aria-label="Runs to queue">
           {runs.slice(0, runsNamed).map((run) => (

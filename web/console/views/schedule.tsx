@@ -10,7 +10,8 @@ import { Card, Facts, Notice, obstacleOf, Page, Pending, ScheduleBadge, Stale } 
 import { Time } from "../time.tsx";
 import { count, duration, isMoved, missedRunsWords, overlapWords } from "../words.ts";
 import { EditDialog } from "./edit-dialog.tsx";
-import { BackfillDialog, PauseDialog, ResumeDialog, RunNowDialog } from "./schedule-dialogs.tsx";
+import { RunNowDialog } from "./run-now-dialog.tsx";
+import { BackfillDialog, PauseDialog, ResumeDialog } from "./schedule-dialogs.tsx";
 import { Month, Timeline } from "./timeline.tsx";
 
 export function SchedulePage(): ReactNode {

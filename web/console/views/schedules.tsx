@@ -3,14 +3,17 @@ import { CalendarClock, Pause, Play } from "lucide-react";
 import type { ReactNode } from "react";
 import { Link } from "react-aria-components";
 import { PauseReason, type Schedule, ScheduleState } from "tenure/client";
-import { chosen, linkTo, linkToSchedule, useParameters } from "../address.ts";
+import { chosen, currentParameters, linkTo, linkToSchedule, useParameters } from "../address.ts";
 import { rpc, useViewer } from "../api.ts";
 import { byKind, countPause, countResume, type ScheduleFilter } from "../jobs.ts";
-import { Filter, KindFilter, SearchBox, Tabs, useKinds, WorkspaceFilter } from "../parts/controls.tsx";
+import { Filter, KindFilter, Tabs, useKinds, WorkspaceFilter } from "../parts/controls.tsx";
 import { Action } from "../parts/dialog.tsx";
 import { JobDialog } from "../parts/job-dialog.tsx";
 import { Empty, Lines, Notice, Page, ScheduleBadge } from "../parts/layout.tsx";
 import { type ColumnOf, List, paging } from "../parts/list.tsx";
+import { scopeOfSchedules, scopeOfSelection } from "../parts/scope.tsx";
+import { SearchBox } from "../parts/search-box.tsx";
+import { anyText, type Check, oneOf, someText, Understood } from "../parts/understood.tsx";
 import { TimeAndAgo } from "../time.tsx";
 import { pauseInWords } from "../words.ts";
 
@@ -31,10 +34,20 @@ const reasons = {
 };
 
 export function Schedules(): ReactNode {
+  const reason: Check = useParameters().state === "paused" ? oneOf(reasons) : () => "It goes with state=paused.";
+  const checks = { state: oneOf(tabs), q: anyText, kind: someText, workspace: someText, reason };
+  return (
+    <Understood view="schedules" title="Schedules" checks={checks}>
+      <FilteredSchedules />
+    </Understood>
+  );
+}
+
+function FilteredSchedules(): ReactNode {
   const parameters = useParameters();
   const { q, kind, workspace } = parameters;
   const tab = chosen(tabs, parameters.state) ?? "all";
-  const reason = tab === "paused" ? chosen(reasons, parameters.reason) : undefined;
+  const reason = chosen(reasons, parameters.reason);
   const filter = {
     text: q?.trim(),
     kind,
@@ -92,36 +105,44 @@ export function ScheduleList({ filter, isFiltered }: { filter: ScheduleFilter; i
   function actions(selected: Described[], shown: Described[]): ReactNode {
     const isAll = selected.length === 0;
     const among = (isAll ? shown : selected).map(({ schedule }) => schedule);
-    const filtersFor = (state: ScheduleState): ScheduleFilter[] => {
+    const filtersFor = (state: ScheduleState, asked: ScheduleFilter): ScheduleFilter[] => {
       if (!isAll) {
         return among
           .filter((each) => each.state === state)
           .map(({ workspaceId, id, kind, pauseReason }) => ({ workspaceId, scheduleId: id, kind, pauseReason }));
       }
       // To stop everything there is, a hold is the tool, and it skips nothing.
-      const isNarrow = state === ScheduleState.PAUSED || filter.kind || filter.workspaceId || filter.text;
-      return filter.state === state && isNarrow ? byKind(filter, [...kinds, ...among.map(({ kind }) => kind)]) : [];
+      const isNarrow = state === ScheduleState.PAUSED || asked.kind || asked.workspaceId || asked.text;
+      return asked.state === state && isNarrow ? byKind(asked, [...kinds, ...among.map(({ kind }) => kind)]) : [];
     };
-    const [toPause, toResume] = [filtersFor(ScheduleState.ENABLED), filtersFor(ScheduleState.PAUSED)];
+    function dialogFor(state: ScheduleState): ReactNode {
+      const isPause = state === ScheduleState.ENABLED;
+      const pauseReason = isPause ? undefined : filter.pauseReason || PauseReason.FAILURES;
+      const asked = { ...filter, pauseReason, text: currentParameters().q?.trim() };
+      const filters = filtersFor(state, asked);
+      if (filters.length === 0) return undefined;
+      const scope = isAll ? scopeOfSchedules(asked) : scopeOfSelection(selected.length, "schedule");
+      if (isPause) return <JobDialog action="pause" scope={scope} countIt={() => countPause(filters)} />;
+      return (
+        <JobDialog action="resume" scope={scope} countIt={() => countResume(filters)}>
+          {isAll && !filter.pauseReason && (
+            <Notice tone="quiet">
+              Only those that failures paused are counted. For the others, filter by their reason or select them.
+            </Notice>
+          )}
+        </JobDialog>
+      );
+    }
     const which = isAll ? "all that match" : "selected";
-    const resuming = (
-      <JobDialog action="resume" countIt={() => countResume(toResume)}>
-        {isAll && !filter.pauseReason && (
-          <Notice tone="quiet">
-            Only those that failures paused are counted. For the others, filter by their reason or select them.
-          </Notice>
-        )}
-      </JobDialog>
-    );
     return (
       <>
-        {toPause.length > 0 && (
-          <Action icon={Pause} dialog={<JobDialog action="pause" countIt={() => countPause(toPause)} />}>
+        {filtersFor(ScheduleState.ENABLED, filter).length > 0 && (
+          <Action icon={Pause} dialog={() => dialogFor(ScheduleState.ENABLED)}>
             Pause {which}
           </Action>
         )}
-        {toResume.length > 0 && (
-          <Action icon={Play} dialog={resuming}>
+        {filtersFor(ScheduleState.PAUSED, filter).length > 0 && (
+          <Action icon={Play} dialog={() => dialogFor(ScheduleState.PAUSED)}>
             Resume {which}
           </Action>
         )}

@@ -28,8 +28,8 @@ import { refreshMs, rpc, useViewer } from "../api.ts";
 import { Chip } from "../parts/controls.tsx";
 import { Card, Empty, Pending, Stale } from "../parts/layout.tsx";
 import { More, paging } from "../parts/list.tsx";
-import { Ago, formatTime, msOf, Time, useZone } from "../time.tsx";
-import { count, duration, number, pauseInWords, statusInWords, type Tone, triggerInWords } from "../words.ts";
+import { Ago, formatTime, msOf, Time, tookOf, useZone } from "../time.tsx";
+import { count, number, pauseInWords, statusInWords, type Tone, triggerInWords } from "../words.ts";
 import { errorOf } from "./runs.tsx";
 
 /** A schedule, and the zone that its times are in. */
@@ -122,13 +122,13 @@ export function Timeline({ schedule: { workspaceId, id: scheduleId }, zone: own 
 }
 
 function RunEntry({ run, zone }: { run: Run; zone: string | undefined }): ReactNode {
-  const { status, attempts, startTime, finishTime, skippedThroughTime: through } = run;
+  const { status, attempts, skippedThroughTime: through } = run;
   const [word, tone] = statusInWords(status);
   const facts = [
     run.trigger !== RunTrigger.SCHEDULE && triggerInWords(run.trigger).toLowerCase(),
     run.requestedBy && `for ${run.requestedBy}`,
     attempts > 1 && count(attempts, "attempt"),
-    status === RunStatus.SUCCEEDED && startTime && finishTime && duration((msOf(finishTime) - msOf(startTime)) / 1000),
+    status === RunStatus.SUCCEEDED && tookOf(run),
   ];
   return (
     <li data-tone={tone}>
