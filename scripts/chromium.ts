@@ -5,6 +5,8 @@ import { type Browser, chromium } from "playwright-core";
 export function launchChromium(): Promise<Browser> {
   return chromium.launch({
     executablePath: execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim(),
+    // The order of a date field's parts follows this, and not a page's locale.
+    env: { ...process.env, LANGUAGE: "en_US" },
     args: [
       "--disable-background-networking",
       "--disable-component-update",
