@@ -39,12 +39,15 @@ function targetEnvironment(url: string): NodeJS.ProcessEnv {
   return { ...process.env, TENURE_LIFECYCLE_URL: url, TENURE_TOKEN: token };
 }
 
+/** A client's messages name the source's settings. */
+function renamed(error: Error): Error {
+  const message = error.message.replace("TENURE_LIFECYCLE_URL", "--to").replace("TENURE_TOKEN", "TENURE_TARGET_TOKEN");
+  return Object.assign(error, { message });
+}
+
 function connectTarget(url: string): Promise<LifecycleClient> {
   return connect(targetEnvironment(url)).catch((error: Error) => {
-    const message = error.message
-      .replace("TENURE_LIFECYCLE_URL", "--to")
-      .replace("TENURE_TOKEN", "TENURE_TARGET_TOKEN");
-    throw Object.assign(error, { message: `On the target: ${message}` });
+    throw Object.assign(error, { message: `On the target: ${renamed(error).message}` });
   });
 }
 
@@ -90,11 +93,15 @@ async function cancel(id: string, { to, targetNeverRan, json }: Options): Promis
   using source = await connect();
   // A target that is down must not stand in the way, so it is not asked until it is needed.
   using target = to === undefined ? undefined : impatientClient(targetEnvironment(to));
-  const report = await cancelMove(source, target, id, { targetNeverRan });
+  const report = await cancelMove(source, target, id, { targetNeverRan }).catch((error: Error) => {
+    throw error.message.startsWith("On the target") ? renamed(error) : error;
+  });
   if (json) return printJson(report);
   console.log(
     report.cancelled
       ? "Cancelled. The schedules run on the source again once the workspace is enabled. Erase what the target has of it."
       : "The workspace has no move here, so there is nothing to cancel.",
   );
+  if (targetNeverRan)
+    console.log("If the target comes back, run --cancel again first. Until then it takes its copy for the living one.");
 }

@@ -13,7 +13,7 @@ import {
 import { direct, drafted, refusal, serve } from "../lifecycle/harness.ts";
 import { until } from "../support/wait.ts";
 import { citusUrl } from "./cluster.ts";
-import { distribute, everyone, useCitus } from "./harness.ts";
+import { distribute, dropLocalCopy, everyone, useCitus } from "./harness.ts";
 
 describe.skipIf(citusUrl === undefined)("erasure on Citus", () => {
   const citus = useCitus();
@@ -143,6 +143,7 @@ describe.skipIf(citusUrl === undefined)("erasure on Citus", () => {
        insert into tenant.docs select generate_series(1, 5); insert into app.docs select generate_series(1, 5)`,
       "select citus_schema_distribute('tenant')",
       "select citus_schema_distribute('app')",
+      dropLocalCopy("tenant.docs", "app.docs"),
     );
     const of = (owner: string) => ({ where: (id: string) => sql.fragment`${id} = ${owner}` });
     const tables = { "tenant.docs": of("ours"), "app.docs": of("w1") };
@@ -165,6 +166,7 @@ describe.skipIf(citusUrl === undefined)("erasure on Citus", () => {
        insert into app.tree select w::${type}, n, n % 2 + 1 from generate_series(1, 7) n, ${everyone};
        insert into app.flat select ws, id from app.tree; alter table app.tree add foreign key (ws, parent) references app.tree`,
       distribute("ws", "tree", "flat"),
+      dropLocalCopy("app.tree", "app.flat"),
       ...(type === "int" ? ["select create_reference_table('platform.workspaces')"] : []),
     );
     await erasesExactly({ "app.tree": direct, "app.flat": direct }, {}, `ws = '${id}'`, id);
@@ -246,6 +248,7 @@ describe.skipIf(citusUrl === undefined)("erasure on Citus", () => {
     const others = await citus.rows(["log"], "ws <> 'ours'");
     const { cursor } = await client.purge({ ...target, batchSize: 2 });
     await citus.query(distribute("ws", "log"));
+    await citus.query(dropLocalCopy("app.log"));
     await client.purge({ ...target, batchSize: 2, cursor });
     await purgeAll(2);
     expect(await citus.rows(["log"])).toEqual(others);

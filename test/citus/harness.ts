@@ -19,6 +19,10 @@ export const everyone = "(select id from platform.workspaces) ids (w)";
 export const distribute = (column: string, ...tables: string[]) =>
   tables.map((table) => `select create_distributed_table('app.${table}', '${column}');`).join(" ");
 
+/** For tables that had rows when they were distributed. */
+export const dropLocalCopy = (...tables: string[]) =>
+  tables.map((table) => `select truncate_local_data_after_distributing_table('${table}');`).join(" ");
+
 /** One database for the file, since making one on every node is slow. Call it in a suite that is skipped without Citus. */
 export function useCitus() {
   let database: CitusDatabase;

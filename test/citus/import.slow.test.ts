@@ -69,6 +69,38 @@ describe.skipIf(citusUrl === undefined)("import on Citus", () => {
     );
   });
 
+  test.for(["check (id > 1 or lead is not null)", "unique nulls not distinct (ws, lead)"])(
+    "refuses a cycle whose nullable key has %s",
+    async (constraint) => {
+      await citus.reset(
+        `create table app.teams (ws text, id int, lead int, primary key (ws, id));
+         create table app.people (ws text, id int, team int not null, primary key (ws, id), foreign key (ws, team) references app.teams);
+         ${distribute("ws", "teams", "people")}`,
+        "insert into app.teams values ('ours', 1, 1), ('ours', 2, 2); insert into app.people select ws, lead, id from app.teams",
+        "alter table app.teams add foreign key (ws, lead) references app.people",
+      );
+      const { importFrom } = await erased({ "app.teams": direct, "app.people": direct });
+      await citus.query(`alter table app.teams add constraint against ${constraint}`);
+      await expect(importFrom("p", { dryRun: true })).rejects.toMatchObject(
+        refusal("invalid_declaration", /cycle of .*teams_ws_lead_fkey/),
+      );
+    },
+  );
+
+  test("a table that was distributed in place is not erased until the coordinator's copy has gone", async () => {
+    await citus.reset(
+      `create table app.t (ws text, id int) partition by list (id); create table app.t_1 partition of app.t default;
+       insert into app.t values ('ours', 1), ('w1', 2)`,
+      "select create_distributed_table('app.t', 'ws')",
+    );
+    const { client } = await citus.serve({ "app.t": direct });
+    const remedy = "select truncate_local_data_after_distributing_table('app.t')";
+    await expect(eraseWorkspace(client, "ours")).rejects.toMatchObject(refusal("invalid_declaration", remedy));
+    await citus.query(remedy);
+    await eraseWorkspace(client, "ours");
+    expect(await citus.rows(["t"])).toEqual(["t(w1,2)"]);
+  });
+
   test("a trigger on a worker can tell that it is an import", async () => {
     await citus.reset(
       `create table app.t (ws text, id int); ${distribute("ws", "t")} insert into app.t values ('ours', 1)`,

@@ -19,6 +19,7 @@ const by = (column: string, oneStore = true): Sharding => ({
   column,
   group: 1,
   oneStore,
+  leftBehind: false,
   version: "",
 });
 const whole = (kind: Sharding["kind"], group = 0): Sharding => ({
@@ -85,6 +86,7 @@ test.each<[string, Record<string, Sharding>, Participant["tables"], string?]>([
     { flat: { ...kept, anonymize: { id: 0 } } },
     "as anonymize needs",
   ],
+  ["distributed in place", { flat: { ...by("ws"), leftBehind: true } }, { flat: direct }, "truncate_local_data"],
   ["replicated", { posts: by("ws", false) }, { posts: direct }, "citus.shard_replication_factor at 1"],
   ["by a column with several spellings", { padded: by("ws") }, { padded: direct }, "plain text"],
   [

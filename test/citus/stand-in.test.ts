@@ -26,12 +26,19 @@ const standIn = `
   create table pg_dist_placement as select shardid from pg_dist_shard;
   create table pg_dist_local_group as select 0 as groupid;
   create table worker as select 'worker' as nodename, 5432 as nodeport, true as success, '[]' as result;
+  create function public.pg_relation_size(regclass) returns int8 return 0;
   create function column_to_column_name(regclass, text) returns text return $2;
   create function run_command_on_workers(text) returns setof worker language sql as 'select * from worker'`;
 
 async function onStandIn() {
   const database = await databaseWith(`${schema}; ${standIn}`);
   await queryOnce(database.adminUrl, "insert into pg_extension values (4000000000, 'citus', 10, 11, false, '13.2')");
+  // A shell has no rows of its own. This puts the stand-in's size before PostgreSQL's.
+  await database.query(
+    "alter role current_user in database " +
+      new URL(database.url).pathname.slice(1) +
+      " set search_path = public, pg_catalog",
+  );
   const tables = {
     "public.teams": direct,
     "public.people": direct,

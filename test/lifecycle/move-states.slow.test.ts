@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { cancelMove, createLifecycleClient, type LifecycleClient, moveWorkspace } from "../../sdk/index.ts";
+import { cancelMove, type LifecycleClient, moveWorkspace, TenureError } from "../../sdk/index.ts";
 import { schedulerMigrations } from "../../services/scheduler/tables.ts";
 import { direct, refusal, setUp } from "./harness.ts";
 import { hooked, pair, site, workspaceId } from "./sites.ts";
@@ -113,19 +113,27 @@ test("the caller's word that the target never ran counts only if the target cann
   const cancel = (targetNeverRan: boolean) => cancelMove(a.client, b.client, workspaceId, { targetNeverRan });
   await move();
   await b.set("active");
+  await expect(cancelMove(a.client, a.client, workspaceId, { targetNeverRan: true })).rejects.toThrow("source's own");
   await expect(cancel(true)).rejects.toMatchObject(refusal("move_conflict", "is active"));
   expect(await a.kinds()).toEqual(["moved:bill"]);
 
   await b.erase();
+  expect(hooked.splice(0)).toHaveLength(1);
   await expect(cancel(false)).rejects.toMatchObject(refusal("move_conflict", "add --target-never-ran"));
   expect([await cancel(true), await a.kinds()]).toEqual([{ cancelled: true }, ["bill"]]);
 
   await move();
-  using gone = createLifecycleClient({ url: b.serviceUrl, token: "any", retries: 0 });
-  await b.stop();
-  await expect(cancelMove(a.client, gone, workspaceId)).rejects.toMatchObject({ code: "unavailable" });
-  await cancelMove(a.client, gone, workspaceId, { targetNeverRan: true });
-  expect(await a.kinds()).toEqual(["bill"]);
+  const away = {
+    ...b.client,
+    getMove: () => Promise.reject(new TenureError("unavailable", "service_unreachable", "")),
+  };
+  await expect(cancelMove(a.client, away, workspaceId)).rejects.toMatchObject({ code: "unavailable" });
+  await cancelMove(a.client, away, workspaceId, { targetNeverRan: true });
+  expect([await a.kinds(), await b.kinds()]).toEqual([["bill"], ["bill"]]);
+  // The target is back, and learns that its copy is not the living one.
+  expect([await cancel(false), await b.kinds()]).toEqual([{ cancelled: true }, ["moved:bill"]]);
+  await b.erase();
+  expect(hooked).toEqual([]);
 });
 
 /** Two databases whose users can be in several workspaces. `ours` is to move from the first, with the users 1 and 2. */
@@ -155,6 +163,13 @@ const keepShared = ["public.users"];
 
 test("a move brings the rows under a user who went ahead with another workspace", async () => {
   const { b, move } = await withUsers("insert into users values (2, 'h2'); insert into members values ('theirs', 2)");
+  await move();
+  expect(await b.ids("prefs")).toEqual([1, 2, 3]);
+});
+
+test("a move brings the rows under a user whom the source goes on sharing", async () => {
+  const { a, b, move } = await withUsers("");
+  await a.query("insert into members values ('theirs', 2)");
   await move();
   expect(await b.ids("prefs")).toEqual([1, 2, 3]);
 });

@@ -20,7 +20,7 @@ export interface Column {
   /** False where the collation takes different strings for equal. */
   deterministic: boolean;
   notNull: boolean;
-  /** False if it is NOT NULL, generated, or tested for null by a CHECK. */
+  /** False if it is NOT NULL, generated, tested for null by a CHECK, or in a unique index that takes nulls for equal. */
   clearable: boolean;
 }
 
@@ -53,7 +53,9 @@ export interface Sharding {
   group: number;
   /** True if the rows that agree in `column` are in exactly one shard, of which there is no copy. */
   oneStore: boolean;
-  /** Changes with any of that, and when a shard is moved or split. */
+  /** True if the coordinator's own files still hold the rows that the table had when it was distributed. */
+  leftBehind: boolean;
+  /** Changes with how it is stored, and when a shard is moved or split. */
   version: string;
 }
 

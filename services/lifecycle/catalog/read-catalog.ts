@@ -117,7 +117,10 @@ export async function readCatalogText(tx: Transaction, record: string): Promise<
           select from pg_constraint k, pg_get_constraintdef(k.oid) as definition
           where k.conrelid = a.attrelid and k.contype = 'c' and a.attnum = any (k.conkey)
             and (strpos(definition, quote_ident(a.attname) || ' IS NOT NULL') > 0
-                 or definition ~ 'num_(non)?nulls|IS NULL\\) (=|<>)')))) order by a.attnum) as list
+                 or definition ~ 'num_(non)?nulls|IS NULL\\) (=|<>)'))
+          or exists (
+            select from pg_index i
+            where i.indrelid = a.attrelid and i.indnullsnotdistinct and a.attnum = any (i.indkey[0:i.indnkeyatts - 1])))) order by a.attnum) as list
       from roots r
       join pg_attribute a on a.attrelid = r.oid and a.attnum > 0 and not a.attisdropped
       join types t on t.oid = a.atttypid

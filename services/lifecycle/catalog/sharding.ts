@@ -23,6 +23,8 @@ export async function readShardings(db: Queries, oids?: readonly number[]): Prom
              'column', case when partmethod <> 'n' then column_to_column_name(logicalrelid, partkey) end,
              'group', colocationid,
              'oneStore', partmethod in ('h', 'n') and repmodel <> 't' and shards = copies,
+             'leftBehind', pg_relation_size(logicalrelid) > 0
+                           or exists (select from pg_inherits where inhparent = logicalrelid and pg_relation_size(inhrelid) > 0),
              'version', t.xmin || ':' || copies || ':' || placed) order by logicalrelid::oid), '{}') as shardings
     from pg_dist_partition t, lateral (
       select count(distinct shardid) as shards, count(*) as copies, coalesce(sum(p.xmin::text::int8), 0) as placed

@@ -95,9 +95,13 @@ function notOurs(found: string): string {
 }
 
 /** The rows that are not the workspace's. Unless the table `isSelfEvident`, ask once all that its route passes is loaded. */
-export function foreignSearch({ workspaceId, isMove }: Setting, scratch: Scratch): Search {
-  const ours = belongs(scratch.load.binding, other, workspaceId, { scope: isMove ? "reached" : "exported" });
-  return search(scratch, "other_workspace", sql.fragment`(${ours}) is not true`, notOurs);
+export function foreignSearch({ workspaceId }: Setting, scratch: Scratch): Search {
+  const ours = belongs(scratch.load.binding, other, workspaceId, { scope: "exported" });
+  const why =
+    scratch.load.binding.route.kind === "ownedBy"
+      ? ", since no row that is loaded owns it; was its owners' table skipped?"
+      : "";
+  return search(scratch, "other_workspace", sql.fragment`(${ours}) is not true`, (found) => notOurs(found) + why);
 }
 
 /** True if a row's own columns say whose it is. */
@@ -192,9 +196,7 @@ export function conflictSearches(setting: Setting, scratch: Scratch, facts: Inse
   const { binding, columns } = scratch.load;
   const root = sharedRoot(binding).table.name;
   const orKeep = `if the same key is the same thing in ${root}, keep this database's rows with --keep-shared ${root}`;
-  const orChange = setting.layout.kept.includes(sharedRoot(binding).table)
-    ? "change or delete one of each pair"
-    : orKeep;
+  const orChange = `change or delete one of each pair${setting.layout.kept.includes(sharedRoot(binding).table) ? "" : `, or, ${orKeep}`}`;
   const fix = mayBeShared(binding)
     ? orChange
     : "erase the workspace here if they are its own, or else give them other keys";
@@ -215,8 +217,7 @@ export function conflictSearches(setting: Setting, scratch: Scratch, facts: Inse
       const explain = (found: string): string => `Other rows here have the ${index.name} of ${found}; ${fix}`;
       return { ...search(scratch, "key_taken", always, explain), rows };
     });
-  const mayAdd = setting.isMove || binding.declaration.exportShared;
-  const intruding = (mayAdd ? [] : isUnderOthers(setting, binding)).map((condition) =>
+  const intruding = (binding.declaration.exportShared ? [] : isUnderOthers(setting, binding)).map((condition) =>
     search(
       scratch,
       "other_workspace",

@@ -2,26 +2,40 @@
 
 import { sql } from "slonik";
 import type { Transaction } from "../../../libs/shared/database/database.ts";
-import { type Column, describeKey } from "../catalog/catalog.ts";
+import { type Column, describeKey, type ForeignKey } from "../catalog/catalog.ts";
 import { describeSharding } from "../catalog/sharding.ts";
 import { field, list, other, row, source } from "../catalog/table-sql.ts";
 import type { Model } from "../participants/model.ts";
 import { isInOneShard } from "../participants/ownership.ts";
 import { obstacle, type Obstacle } from "../preflight/obstacles.ts";
-import { orderBy } from "../purge/order.ts";
+import { orderBy, type Ordering, type Precedence } from "../purge/order.ts";
 import { linkOf } from "../purge/plan.ts";
 import type { Load } from "./layout.ts";
 import { besideReal, insertOf, sameKey, type Scratch, withinShard } from "./scratch.ts";
 
-/** Keys that could be checked only by following each row to a shard of its own, and triggers that `insertInTurn` may fire. */
-export function shardObstacles({ bindings }: Model, { binding, cycle }: Load): Obstacle[] {
+/**
+ * Keys that could be checked only by following each row to a shard of its own, cycles that `insertInTurn` cannot open, and
+ * triggers that it may fire.
+ */
+export function shardObstacles(model: Model, load: Load): Obstacle[] {
+  const { binding, cycle } = load;
   const { table, declaration } = binding;
   const keys = table.outgoing.filter(({ to }) => {
-    const target = bindings.get(to.table);
+    const target = model.bindings.get(to.table);
     return to.table.sharding?.kind === "distributed" && (target === undefined || !isInOneShard(target));
   });
   const triggers = cycle.length > 1 && table.sharding !== undefined ? table.updateTriggers : [];
+  const closed = (table.sharding === undefined ? [] : turnsOf(model, cycle).dropped).filter(
+    ({ edge: { later, key, link } }) =>
+      later === load && link.length === 0 && key.from.columns.every((column) => load.columns.includes(column)),
+  );
   return [
+    ...closed.map(({ cycle: needs }) =>
+      obstacle(
+        "invalid_declaration",
+        `On Citus, the cycle of ${needs.map(({ key }) => describeKey(key)).join(" and ")} is loaded with one key left null at first; let one be null, in a table with a primary key, and with no CHECK, MATCH FULL or NULLS NOT DISTINCT against it`,
+      ),
+    ),
     ...keys.map((key) =>
       obstacle(
         "invalid_declaration",
@@ -39,26 +53,41 @@ export function shardObstacles({ bindings }: Model, { binding, cycle }: Load): O
   ];
 }
 
+interface Need extends Precedence<Load> {
+  key: ForeignKey;
+  /** The columns that can be null for a while, as an erasure could clear them. Empty if none can. */
+  link: Column[];
+}
+
+/** The order in which to insert a cycle's tables one by one, and the keys that then point ahead. */
+function turnsOf({ bindings }: Model, cycle: readonly Load[]): Ordering<Load, Need> {
+  const needs = cycle.flatMap((later) =>
+    later.binding.table.outgoing.flatMap((key) => {
+      const first = cycle.find((each) => each !== later && each.binding.table === key.to.table);
+      const free = later.key.length > 0 ? linkOf(bindings, later.binding, key)?.columns : undefined;
+      return first ? { first, later, key, link: free?.filter((column) => later.columns.includes(column)) ?? [] } : [];
+    }),
+  );
+  return orderBy(
+    cycle,
+    needs.toSorted((a, b) => a.link.length - b.link.length),
+  );
+}
+
 /**
  * Loads a cycle of tables where no statement can insert into several, as on Citus. They go in one by one, and a link that
- * points ahead is null until its table is in. It is a link that an erasure could clear. Returns how many rows went in.
+ * points ahead is null until its table is in. Returns how many rows went in.
  */
 export async function insertInTurn(
   tx: Transaction,
   { model, workspaceId }: { model: Model; workspaceId: string },
   scratches: readonly Scratch[],
 ): Promise<number> {
-  const edges = scratches.flatMap((later) =>
-    later.load.binding.table.outgoing.flatMap((key) => {
-      const first = scratches.find((each) => each !== later && each.load.binding.table === key.to.table);
-      const free = later.load.key.length > 0 ? linkOf(model.bindings, later.load.binding, key)?.columns : undefined;
-      return first ? { first, later, link: free?.filter((column) => later.load.columns.includes(column)) ?? [] } : [];
-    }),
-  );
-  const firmFirst = edges.toSorted((a, b) => a.link.length - b.link.length);
-  const { order, dropped } = orderBy(scratches, firmFirst);
-  const blankIn = (scratch: Scratch): Column[] => [
-    ...new Set(dropped.flatMap(({ edge }) => (edge.later === scratch ? edge.link : []))),
+  const scratchOf = new Map(scratches.map((scratch) => [scratch.load, scratch]));
+  const turns = turnsOf(model, [...scratchOf.keys()]);
+  const order = turns.order.map((load) => scratchOf.get(load) as Scratch);
+  const blankIn = ({ load }: Scratch): Column[] => [
+    ...new Set(turns.dropped.flatMap(({ edge }) => (edge.later === load ? edge.link : []))),
   ];
 
   let rows = 0;

@@ -175,7 +175,13 @@ export async function forgetMove(tx: Transaction, model: Model, workspaceId: str
 export function movedDeclarations(declarations: Declarations, scheduler: SchedulerTransfer): Declarations {
   const nothingLeftOut = { omit: [], redact: {}, export: true, exportOnly: undefined, import: true };
   const whole = ({ tables }: Participant): Participant => ({
-    tables: Object.fromEntries(Object.entries(tables).map(([name, table]) => [name, { ...table, ...nothingLeftOut }])),
+    tables: Object.fromEntries(
+      Object.entries(tables).map(([name, table]) => [
+        name,
+        // The rows under a shared user are lost once the last workspace that has the user is erased here.
+        { ...table, ...nothingLeftOut, ...(table.through !== undefined && { exportShared: true }) },
+      ]),
+    ),
   });
   return {
     ...declarations,

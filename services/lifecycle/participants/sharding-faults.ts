@@ -92,6 +92,9 @@ function whyUnerasable(model: Model, binding: Binding): string | undefined {
   if (table.columnar) {
     return "it is, or has a partition that is, columnar, so its rows cannot be deleted or changed; convert it to heap, or give it retain with no anonymize";
   }
+  if (table.sharding?.leftBehind) {
+    return `the coordinator still has a copy of its rows from before it was distributed, which no erasure reaches; run select truncate_local_data_after_distributing_table('${table.name.replaceAll("'", "''")}')`;
+  }
   if (isInOneShard(binding) || (isPurged(binding) && standsAlone(model, binding))) return undefined;
   const need = isAnonymized(binding)
     ? "anonymize"

@@ -1,9 +1,10 @@
 import { randomBytes, randomUUID } from "node:crypto";
 import { setTimeout as delay } from "node:timers/promises";
-import { failedPrecondition, messageOf, TenureError } from "../../../libs/shared/errors.ts";
+import { failedPrecondition, invalidArgument, messageOf, TenureError } from "../../../libs/shared/errors.ts";
 import { type Move, type MoveSide, requireStanding } from "../move/move.ts";
 import { recordParticipant } from "../participants/model.ts";
 import { keySegment } from "../staging/staging.ts";
+import type { WorkspaceState } from "../steps/inventory.ts";
 import type { LifecycleClient } from "./client.ts";
 import { exportWorkspace } from "./export-workspace.ts";
 import { CheckedImport, type ImportOptions, type ImportReport } from "./import-workspace.ts";
@@ -46,7 +47,7 @@ export async function moveWorkspace(
       throw failedPrecondition("move_conflict", "The move is being cancelled; run the cancellation again");
     const changed = changedTables(move.digests, await digestsOf(source, workspaceId, options), options);
     if (changed !== "") {
-      const message = `The workspace has been handed over, but its rows in ${changed} were skipped then, or have changed on the source since, so erasing it there would lose them. Cancel the move and make it afresh or, if the target is in use, carry them over yourself`;
+      const message = `The workspace has been handed over, but its rows in ${changed} were skipped then, have changed on the source since, or were shared with a workspace that has been erased there, so erasing it there could lose them. Cancel the move and make it afresh or, if the target is in use, carry them over yourself`;
       throw failedPrecondition("source_changed", message);
     }
     if (options.dryRun) return { workspaceId, copied };
@@ -97,7 +98,7 @@ export async function cancelMove(
 ): Promise<{ cancelled: boolean }> {
   const { signal } = options;
   const { workspace, move } = await source.getMove({ workspaceId: named }, signal);
-  if (move === undefined) return { cancelled: false };
+  if (move === undefined) return { cancelled: target !== undefined && (await tellTarget(target, workspace, options)) };
   const [workspaceId, { state, id, otherId }] = [workspace.id, move];
   if (state !== "leaving" && state !== "handed_over" && state !== "left")
     throw failedPrecondition(
@@ -122,6 +123,19 @@ export async function cancelMove(
   }
   await source.advanceMove({ workspaceId, state: "staying", id, otherId }, signal);
   return { cancelled: true };
+}
+
+/** A target that was away at the cancellation still takes its copy for the living one. True if it did. */
+async function tellTarget(
+  target: LifecycleClient,
+  { id: workspaceId, standing }: WorkspaceState,
+  { signal }: CancelOptions,
+): Promise<boolean> {
+  if (standing !== "active") return false;
+  const { move } = await target.getMove({ workspaceId }, signal).catch(onTarget);
+  if (move?.state !== "arrived") return false;
+  await target.advanceMove({ workspaceId, ...move, state: "abandoned" }, signal).catch(onTarget);
+  return true;
 }
 
 /** Throws if the target cannot answer for the copy, unless the caller does. */
@@ -149,6 +163,7 @@ async function hasCopy(
 
 function requireCopyOf({ id, otherId }: Move, { move }: MoveSide): void {
   if (move?.id === otherId && move.otherId === id) return;
+  if (move?.id === id) throw invalidArgument("--to", "is the source's own service; name the target's");
   const message =
     "The workspace was handed over to a copy that this target does not have: it is in another database, has moved on, or was erased";
   throw failedPrecondition("move_conflict", message);
@@ -174,7 +189,7 @@ function requireFreeTarget(here: MoveSide, { move }: MoveSide): void {
   if (move === undefined || (move.state === "arriving" && move.otherId === here.move?.id)) return;
   const message =
     move.state === "arrived"
-      ? "The workspace has already been moved to the target; check which service is which"
+      ? "The workspace has already been moved to the target; check which service is which. If that move was cancelled while the target was away, cancel it again"
       : "The target has what an earlier move left of the workspace; erase it there first";
   throw failedPrecondition("move_conflict", message);
 }

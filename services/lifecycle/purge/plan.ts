@@ -70,7 +70,7 @@ function planTables(bindings: Bindings, own: Binding[], edges: Edge[], faults: s
   const { dropped, order: byKeys } = orderBy(nodes, firmFirst);
   for (const { cycle } of dropped.filter(({ edge }) => edge.breakable === undefined)) {
     const remedies = new Set(cycle.flatMap(({ remedy }) => remedy ?? []));
-    const nullable = `make ${remedies.size > 0 ? "another" : "one"} of the keys nullable, other than one that ties rows to their workspace`;
+    const nullable = `make ${remedies.size > 0 ? "another" : "one"} of the keys nullable, other than one that ties rows to their workspace, with no CHECK, MATCH FULL or NULLS NOT DISTINCT against the null`;
     faults.push(`The cycle of ${causes(cycle)} cannot be broken; ${[...remedies, nullable].join("; or ")}`);
   }
 
