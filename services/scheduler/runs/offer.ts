@@ -82,16 +82,22 @@ export async function saveTurns(tx: Transaction, turns: readonly TakenTurn[]): P
   if (turns.length === 0) return [];
   const created = await advance(tx, turns);
   const waiting = turns.flatMap(({ turn }) => turn.offer ?? []);
-  const offered = await offerRuns(tx, waiting);
-  const offeredIds = new Set(offered.map(({ runId }) => runId));
+  const offers = [...created, ...(await offerRuns(tx, waiting))];
+  const awaiting = turns.filter(({ turn }) => turn.offer !== undefined || turn.run?.watched);
+  if (awaiting.length === 0) return offers;
+  const nameOf = (workspaceId: string, id: string): string => JSON.stringify([workspaceId, id]);
+  const served = new Set(offers.map(({ workspaceId, scheduleId }) => nameOf(workspaceId, scheduleId)));
   await claimAgainSoon(
     tx,
-    turns.filter(({ turn }) => turn.offer !== undefined && !offeredIds.has(turn.offer)),
+    awaiting.filter(({ schedule }) => !served.has(nameOf(schedule.workspaceId, schedule.id))),
   );
-  return [...created, ...offered];
+  return offers;
 }
 
-/** For turns that took their run for offered, when its row was locked. Nothing else would bring them round again. */
+/**
+ * For turns that wait for a run that was never offered, because its row was locked or its occurrence had a run already.
+ * Nothing else would bring them round again.
+ */
 async function claimAgainSoon(tx: Transaction, turns: readonly TakenTurn[]): Promise<void> {
   if (turns.length === 0) return;
   const keys = turns.map(({ schedule }) => schedule.key);

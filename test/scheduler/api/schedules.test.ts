@@ -241,7 +241,11 @@ describe("UpdateSchedule", () => {
     await create("s");
     await setClock("2030-03-04T12:00Z");
     await update("s", ["once_at"], { onceAt: stamp("2030-03-02T09:00Z") });
-    await api.dispatchRows("s", 3);
+    // The turn that finds its occurrence already run must not leave the others waiting for that run to end.
+    const nothingMoves = sql.unsafe`
+      select from tenure.schedules where (claim_at is null or claim_at > tenure.now() + interval '10 s')
+        and not exists (select from tenure.open_runs where phase <> 'waiting')`;
+    await api.dispatchUntil(() => api.db.pool.exists(nothingMoves));
     expect(await history("s")).toEqual([2, 3, 4].map((day) => `03-0${day}T09:00 succeeded`));
   });
 
