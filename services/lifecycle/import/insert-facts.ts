@@ -5,7 +5,6 @@ import type { Transaction } from "../../../libs/shared/database/database.ts";
 import { typed, unnest } from "../../../libs/shared/database/statements.ts";
 import type { QualifiedName, Table } from "../catalog/catalog.ts";
 import { sqlName } from "../catalog/names.ts";
-import type { Sql } from "../catalog/table-sql.ts";
 import { obstacle, type Obstacle } from "../preflight/obstacles.ts";
 import type { Load } from "./layout.ts";
 
@@ -42,20 +41,19 @@ export function readInsertFacts(tx: Transaction, tables: readonly Table[]): Prom
   const columnsUnder = sql.fragment`
     select refobjsubid from pg_depend where classid = 'pg_class'::regclass and objid = i.indexrelid and refobjid = t.oid
       and (i.indexprs is not null or i.indpred is not null)`;
-  const sequencesOf = (comparison: Sql): Sql => sql.fragment`
-    to_json(array(
-      select json_build_object(
-        'column', a.attname, 'path', array[n.nspname, s.relname],
-        'granted', has_sequence_privilege(s.oid, 'select') and has_sequence_privilege(s.oid, 'update'))
-      from (select refobjsubid, objid from pg_depend
-            where classid = 'pg_class'::regclass and refclassid = 'pg_class'::regclass and refobjid = t.oid and deptype in ('a', 'i')
-            union
-            select adnum, refobjid from pg_attrdef d join pg_depend on classid = 'pg_attrdef'::regclass and objid = d.oid
-            where adrelid = t.oid and refclassid = 'pg_class'::regclass) drawn (number, sequence)
-      join pg_class s on s.oid = sequence and s.relkind = 'S'
-      join pg_namespace n on n.oid = s.relnamespace
-      join pg_attribute a on a.attrelid = t.oid and a.attnum = number
-      join pg_type y on y.oid = a.atttypid and y.typcategory ${comparison} 'N'))`;
+  const sequences = sql.fragment`
+    select y.typcategory = 'N' as is_number, json_build_object(
+      'column', a.attname, 'path', array[n.nspname, s.relname],
+      'granted', has_sequence_privilege(s.oid, 'select') and has_sequence_privilege(s.oid, 'update')) as facts
+    from (select refobjsubid, objid from pg_depend
+          where classid = 'pg_class'::regclass and refclassid = 'pg_class'::regclass and refobjid = t.oid and deptype in ('a', 'i')
+          union
+          select adnum, refobjid from pg_attrdef d join pg_depend on classid = 'pg_attrdef'::regclass and objid = d.oid
+          where adrelid = t.oid and refclassid = 'pg_class'::regclass) drawn (number, sequence)
+    join pg_class s on s.oid = sequence and s.relkind = 'S'
+    join pg_namespace n on n.oid = s.relnamespace
+    join pg_attribute a on a.attrelid = t.oid and a.attnum = number
+    join pg_type y on y.oid = a.atttypid`;
   return tx.any(typed<InsertFacts>`
     select has_any_column_privilege(t.oid, 'insert') as "mayInsert",
       to_json(array(
@@ -72,8 +70,12 @@ export function readInsertFacts(tx: Transaction, tables: readonly Table[]): Prom
           'columns', array(select attname from pg_attribute
                            where attrelid = t.oid and (attnum = any (i.indkey[0:i.indnkeyatts - 1]) or attnum in (${columnsUnder}))))
         from pg_index i where i.indrelid = t.oid and i.indisunique and i.indisvalid order by i.indexrelid)) as "uniqueIndexes",
-      ${sequencesOf(sql.fragment`=`)} as sequences, ${sequencesOf(sql.fragment`<>`)} as "otherSequences"
-    from ${unnest("t", tables, { oid: ["oid", ({ oid }) => oid] })} order by ordinal`);
+      sorted.*
+    from ${unnest("t", tables, { oid: ["oid", ({ oid }) => oid] })}, lateral (
+      select coalesce(json_agg(facts) filter (where is_number), '[]') as sequences,
+             coalesce(json_agg(facts) filter (where not is_number), '[]') as "otherSequences"
+      from (${sequences}) found) sorted
+    order by ordinal`);
 }
 
 export function insertObstacles({ binding, columns }: Load, facts: InsertFacts): Obstacle[] {

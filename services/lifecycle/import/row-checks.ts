@@ -176,6 +176,11 @@ function sharedRoot(binding: Binding): Binding {
   return binding.route.kind === "through" ? sharedRoot(binding.route.parent) : binding;
 }
 
+/** True if `keepShared` covers the table. */
+function isKept({ layout }: Setting, binding: Binding): boolean {
+  return layout.kept.includes(sharedRoot(binding).table);
+}
+
 /**
  * Takes out the rows that `keepShared` leaves as the database has them, and counts them. Under a row that others have
  * here, an import adds nothing. A move adds what is missing, since the source is about to lose it.
@@ -183,7 +188,7 @@ function sharedRoot(binding: Binding): Binding {
 export async function removeKept(tx: Transaction, setting: Setting, scratch: Scratch): Promise<number> {
   const { load } = scratch;
   const { route } = load.binding;
-  if (!setting.layout.kept.includes(sharedRoot(load.binding).table)) return 0;
+  if (!isKept(setting, load.binding)) return 0;
   const ties = route.kind === "through" ? route.key.from.columns : [];
   const sameParent = allOf(ties.map((tie) => sql.fragment`${field(row, tie)} ${equals(tie)} ${field(other, tie)}`));
   const namesakes = load.key.length > 0 ? [hasNamesake(load, sameParent)] : [];
@@ -196,7 +201,8 @@ export function conflictSearches(setting: Setting, scratch: Scratch, facts: Inse
   const { binding, columns } = scratch.load;
   const root = sharedRoot(binding).table.name;
   const orKeep = `if the same key is the same thing in ${root}, keep this database's rows with --keep-shared ${root}`;
-  const orChange = `change or delete one of each pair${setting.layout.kept.includes(sharedRoot(binding).table) ? "" : `, or, ${orKeep}`}`;
+  const change = "change or delete one of each pair";
+  const orChange = isKept(setting, binding) ? change : `${change}, or, ${orKeep}`;
   const fix = mayBeShared(binding)
     ? orChange
     : "erase the workspace here if they are its own, or else give them other keys";
