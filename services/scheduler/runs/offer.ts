@@ -7,7 +7,7 @@ import { typed, unnest } from "../../../libs/shared/database/statements.ts";
 import type { Offer } from "../queue/envelope.ts";
 import type { Position } from "../schedules/position.ts";
 import { computedWith } from "../schedules/rows.ts";
-import type { OpenRun, Turn } from "./plan-turn.ts";
+import { lockedMs, type OpenRun, type Turn } from "./plan-turn.ts";
 import { insertRuns, updateRuns } from "./transitions.ts";
 
 export interface TakenTurn {
@@ -102,7 +102,7 @@ async function claimAgainSoon(tx: Transaction, turns: readonly TakenTurn[]): Pro
   if (turns.length === 0) return;
   const keys = turns.map(({ schedule }) => schedule.key);
   await tx.query(sql.unsafe`
-    update tenure.schedules set claim_at = least(claim_at, tenure.now() + interval '250 ms')
+    update tenure.schedules set claim_at = least(claim_at, tenure.now() + ${lockedMs}::float8 * interval '1 ms')
     where key = any (${sql.array(keys, "int8")})`);
 }
 
