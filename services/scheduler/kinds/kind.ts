@@ -11,8 +11,16 @@ import {
   type Schedule,
 } from "../schedules/schedule.ts";
 
+const deliveries = ["direct", "stream"] as const;
+type Delivery = (typeof deliveries)[number];
+
 /** What the config says of a type of work, apart from its handler. */
 export interface KindSettings<Parsed = unknown> {
+  /**
+   * How a run reaches whatever does its work. `direct`, the default with a handler: workers claim it from PostgreSQL.
+   * `stream`, the default without one: the scheduler publishes its envelope to JetStream.
+   */
+  delivery?: Delivery;
   /** Handlers at once, per worker. Default 16. */
   concurrency?: number;
   /** The most runs that one call of a `batchHandler` gets. Default 500. */
@@ -92,6 +100,7 @@ const rateLimit = z
 const optionsSchema = z.strictObject({
   handler: functionSchema<(run: unknown) => unknown>().optional(),
   batchHandler: functionSchema<(runs: unknown, tx: unknown) => unknown>().optional(),
+  delivery: z.enum(deliveries).optional(),
   concurrency: z.int().min(1).max(10_000).default(16),
   batchSize: z.int().min(1).max(1000).optional(),
   rateLimit,
@@ -130,6 +139,10 @@ export const kindOptionsSchema = optionsSchema
   .refine(({ batchSize, batchHandler }) => !batchSize || batchHandler, {
     path: ["batchSize"],
     error: "needs a batchHandler",
+  })
+  .refine(({ delivery, handler, batchHandler }) => delivery !== "direct" || handler || batchHandler, {
+    path: ["delivery"],
+    error: 'cannot be "direct" without a handler',
   });
 
 /** A kind's name is a token of a NATS subject, and the name of its consumer. */
@@ -142,6 +155,7 @@ type CheckedOptions = z.output<typeof kindOptionsSchema>;
 /** A kind with every default filled in. */
 export interface Kind extends Omit<CheckedOptions, "permissions"> {
   name: string;
+  delivery: Delivery;
   permissions: Permissions;
 }
 
@@ -149,12 +163,18 @@ export type Kinds = ReadonlyMap<string, Kind>;
 
 export function toKind(name: string, options: CheckedOptions): Kind {
   const { read = `${name}.read`, create = `${name}.create`, manage = `${name}.manage` } = options.permissions;
-  return { ...options, name, permissions: { ...options.permissions, read, create, manage } };
+  const delivery = options.delivery ?? (options.handler || options.batchHandler ? "direct" : "stream");
+  return { ...options, name, delivery, permissions: { ...options.permissions, read, create, manage } };
 }
 
 /** True if a worker runs it, and not some other consumer. */
 export function hasHandler(kind: Kind): boolean {
   return kind.handler !== undefined || kind.batchHandler !== undefined;
+}
+
+/** The names of the kinds whose runs go through JetStream. With none, nothing needs NATS. */
+export function streamKinds(kinds: Kinds): string[] {
+  return [...kinds.values()].filter(({ delivery }) => delivery === "stream").map(({ name }) => name);
 }
 
 export function hasRateLimit(kind: Kind): boolean {
