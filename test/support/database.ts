@@ -1,6 +1,10 @@
-import { randomBytes } from "node:crypto";
+import { hash, randomBytes } from "node:crypto";
+import { readdirSync, readFileSync } from "node:fs";
 import { connect } from "node:net";
+import { join } from "node:path";
 import { json } from "node:stream/consumers";
+import { fileURLToPath } from "node:url";
+import pg from "pg";
 import { sql } from "slonik";
 import { inject, vi } from "vitest";
 import { type Database, openDatabase } from "../../libs/shared/database/database.ts";
@@ -34,17 +38,19 @@ const workspacesTable = `
     time_zone text not null default 'UTC'
   )`;
 
+// The migrations begin each database's schedule keys at a random place, so a copy must draw again.
+const drawFirstKey = sql.unsafe`
+  select setval(to_regclass('tenure.schedules_key_seq'), 1 + floor(random() * 2 ^ 51)::bigint)`;
+
 /** A new database with `platform.workspaces`. It is dropped after the test file, unless `drop` comes sooner. */
 export async function createTestDatabase(
   options: { migrations?: readonly MigrationSet[] } = {},
 ): Promise<TestDatabase> {
   const server = await sharedPostgres();
   const name = `test_${randomBytes(8).toString("hex")}`;
-  const url = new URL(name, server.owner).href;
-  await queryOnce(server.admin, `create database ${name} owner ${new URL(url).username}`);
-  await queryOnce(url, workspacesTable);
-  if (options.migrations !== undefined) await applyMigrations(url, options.migrations);
+  const url = await copyDatabase(server, await templateWith(server, options.migrations ?? []), name);
   const db = await openDatabase({ url });
+  await db.pool.query(drawFirstKey);
 
   let dropped: Promise<void> | undefined;
   const drop = (): Promise<void> => (dropped ??= db.close().then(() => dropDatabase(server, name)));
@@ -72,6 +78,39 @@ async function sharedPostgres(): Promise<PostgresUrls> {
   const answer = (await json(connect(inject("postgresSocket")))) as PostgresUrls | { error: string };
   if ("error" in answer) throw new Error(answer.error);
   return answer;
+}
+
+/** Returns the copy's URL, for its owner. */
+async function copyDatabase({ admin, owner }: PostgresUrls, template: string, name: string): Promise<string> {
+  const url = new URL(name, owner);
+  await queryOnce(admin, `create database ${name} template ${template} owner ${url.username} strategy file_copy`);
+  return url.href;
+}
+
+/** The name of a database with these migrations, to copy. The first test that asks makes it, while others wait. */
+async function templateWith(server: PostgresUrls, sets: readonly MigrationSet[]): Promise<string> {
+  const contents = sets.map(({ name, directory }) => [
+    name,
+    readdirSync(directory).map((file) => [file, readFileSync(join(fileURLToPath(directory), file), "utf8")]),
+  ]);
+  const template = `template_${hash("sha1", JSON.stringify(contents))}`;
+  const admin = new pg.Client(server.admin).on("error", () => {});
+  await admin.connect();
+  try {
+    await admin.query("select pg_advisory_lock(hashtextextended($1, 0))", [template]);
+    if ((await admin.query("select from pg_database where datname = $1", [template])).rowCount) return template;
+    const draft = `draft_${randomBytes(8).toString("hex")}`;
+    const url = await copyDatabase(server, "template0", draft);
+    await queryOnce(url, workspacesTable);
+    await applyMigrations(url, sets);
+    // A database cannot be renamed or copied while anybody is connected to it.
+    if (server.pooler !== undefined) await queryOnce(server.pooler, `kill ${draft}`);
+    await admin.query(`alter database ${draft} allow_connections false`);
+    await admin.query(`alter database ${draft} rename to ${template}`);
+    return template;
+  } finally {
+    await admin.end();
+  }
 }
 
 async function dropDatabase({ admin, pooler }: PostgresUrls, name: string): Promise<void> {

@@ -1,6 +1,7 @@
 import pg from "pg";
 import { sql } from "slonik";
 import { expect, test, vi } from "vitest";
+import { schedulerMigrations } from "../../services/scheduler/tables.ts";
 import { addWorkspace, createTestDatabase, setWorkspace } from "./database.ts";
 import { connectNats, testNats } from "./nats.ts";
 import { spawnProcess } from "./process.ts";
@@ -15,6 +16,15 @@ test("a test database belongs to an ordinary role and has the workspace record",
   expect(await db.pool.any(sql.unsafe`table platform.workspaces`)).toEqual([
     { id: "acme", standing: "active", status: "suspended", time_zone: "Asia/Tokyo" },
   ]);
+});
+
+test("databases with the same migrations share no rows, and begin their schedules' keys apart", async () => {
+  const migrated = () => createTestDatabase({ migrations: [schedulerMigrations] });
+  const [{ db: one }, { db: other }] = await Promise.all([migrated(), migrated()]);
+  await addWorkspace(one, "acme");
+  expect(await other.pool.any(sql.unsafe`table platform.workspaces`)).toEqual([]);
+  const nextKey = sql.unsafe`select nextval(pg_get_serial_sequence('tenure.schedules', 'key'))::text`;
+  expect(await one.pool.oneFirst(nextKey)).not.toBe(await other.pool.oneFirst(nextKey));
 });
 
 test("a leaked connection fails the drop", async () => {

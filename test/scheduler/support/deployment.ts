@@ -14,7 +14,9 @@ import {
   createSchedulerClient,
   SchedulerService,
 } from "../../../sdk/client.ts";
-import { type Config, migrate, schedules, startScheduler, startWorker } from "../../../sdk/index.ts";
+import { type Config, schedules, startScheduler, startWorker } from "../../../sdk/index.ts";
+import { migrationsOf } from "../../../sdk/migrate.ts";
+import { resolveConfig } from "../../../sdk/resolve-config.ts";
 import { setSchedulerClock } from "../../../services/scheduler/testing/clock.ts";
 import { afterFile } from "../../support/cleanup.ts";
 import { addWorkspace, createTestDatabase } from "../../support/database.ts";
@@ -27,7 +29,7 @@ export type Deployment = Awaited<ReturnType<typeof prepareDeployment>>;
 
 /** A migrated database with the workspaces `acme` and `globex`, and the settings to run Tenure on it. Nothing runs yet. */
 export async function prepareDeployment(config: Config, settings: Record<string, string> = {}) {
-  const database = await createTestDatabase();
+  const database = await createTestDatabase({ migrations: migrationsOf(resolveConfig(config)) });
   const { db } = database;
   const nats = testNats();
   const env = {
@@ -38,7 +40,6 @@ export async function prepareDeployment(config: Config, settings: Record<string,
     TENURE_PORT: "0",
     ...settings,
   };
-  await migrate(config, { env });
   await addWorkspace(db, "acme");
   await addWorkspace(db, "globex");
   await db.pool.query(
