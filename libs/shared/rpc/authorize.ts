@@ -1,8 +1,8 @@
 import { type Caller, machineScopes } from "../auth/caller.ts";
 import { invalidArgument, TenureError } from "../errors.ts";
 import type { AvailabilityGate } from "../workspaces/gate.ts";
-import type { Workspace } from "../workspaces/records.ts";
-import type { Rpc } from "./service.ts";
+import { isSuspended, requireAvailable, type Workspace } from "../workspaces/records.ts";
+import type { Rpc, Service } from "./service.ts";
 
 type Access = Exclude<Rpc["access"], "public">;
 
@@ -37,11 +37,17 @@ export function isWorkspaceScoped(access: Rpc["access"]): boolean {
   return ["user", "service", "user-or-service", "user-service-or-operator"].includes(access);
 }
 
-/** The available workspace that a request is about. A person reaches only their own, in any spelling. */
-export async function admitWorkspace(gate: AvailabilityGate, caller: Caller, named: string): Promise<Workspace> {
+/** The workspace that a request is about, if it is open to the caller. A person reaches only their own, in any spelling. */
+export async function admitWorkspace(
+  gate: AvailabilityGate,
+  { servesSuspended }: Service,
+  caller: Caller,
+  named: string,
+): Promise<Workspace> {
   if (caller.type === "machine") {
     if (named === "") throw invalidArgument("workspace_id", "is required with a machine token");
-    return gate.admit(named);
+    const workspace = await gate.find(named);
+    return servesSuspended && workspace && isSuspended(workspace) ? workspace : requireAvailable(workspace, named);
   }
   if (named !== "" && named !== caller.workspaceId) {
     const [own, other] = await Promise.all([gate.find(caller.workspaceId), gate.find(named)]);

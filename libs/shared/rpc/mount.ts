@@ -60,7 +60,7 @@ export function mountService(router: ConnectRouter, service: Service, dependenci
       const parent = propagation.extract(traceContext.active(), Object.fromEntries(context.requestHeader));
       try {
         return await inSpan(`${service.desc.typeName}/${method.name}`, SpanKind.SERVER, parent, () =>
-          serve(rpc as Rpc, request, context, { ...dependencies, log }),
+          serve(service, rpc as Rpc, request, context, { ...dependencies, log }),
         );
       } catch (error) {
         throw answerFor(error, context.signal, log);
@@ -82,6 +82,7 @@ export function mountService(router: ConnectRouter, service: Service, dependenci
 }
 
 async function serve(
+  service: Service,
   rpc: Rpc,
   request: Message,
   context: HandlerContext,
@@ -90,7 +91,8 @@ async function serve(
   checkRequest(context.method.input, request);
   const caller = context.values.get(callerKey);
   const named = "workspaceId" in request ? String(request.workspaceId) : "";
-  const workspace = caller && isWorkspaceScoped(rpc.access) ? await admitWorkspace(gate, caller, named) : undefined;
+  const workspace =
+    caller && isWorkspaceScoped(rpc.access) ? await admitWorkspace(gate, service, caller, named) : undefined;
   const log = rpcLog.child({ caller: caller?.subject, workspace: workspace?.id ?? (named || undefined) });
   const { signal, requestHeader, responseHeader } = context;
 

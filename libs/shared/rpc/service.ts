@@ -57,6 +57,8 @@ export type Rpcs<Desc extends DescService> = { [Name in keyof Desc["method"]]: R
 export interface Service {
   desc: DescService;
   rpcs: Readonly<Record<string, Rpc | undefined>>;
+  /** True lets machines, though never people, call it for a workspace that is suspended. */
+  servesSuspended?: boolean;
 }
 
 /** The types demand a declaration for every RPC. One that has none all the same is refused when called. */

@@ -111,6 +111,11 @@ export function isAvailable(workspace: Workspace): boolean {
   return workspace.standing === "active" && workspace.status === "enabled";
 }
 
+/** Active, and closed to its people. Unlike one that is being set up or erased, it is still looked after. */
+export function isSuspended(workspace: Workspace): boolean {
+  return workspace.standing === "active" && workspace.status === "suspended";
+}
+
 export function requireWorkspace(workspace: Workspace | undefined, id: string): Workspace {
   if (workspace !== undefined) return workspace;
   const message = `There is no workspace ${JSON.stringify(id)}`;

@@ -4,6 +4,7 @@ import { type Queryable, queryJson } from "../../../libs/shared/database/queryab
 import { invalidArgument, TenureError } from "../../../libs/shared/errors.ts";
 import { parseInput } from "../../../libs/shared/parse-input.ts";
 import {
+  isSuspended,
   requireAvailable,
   requireWorkspace,
   type Workspace,
@@ -37,16 +38,20 @@ export interface ScheduleScope extends Scope {
 }
 
 export async function workspaceOf(context: LibraryContext, db: Queryable, scope: Scope): Promise<Workspace> {
-  return requireWorkspace(await findWorkspace(context, db, scope, false), scope.workspaceId);
+  const workspace = requireWorkspace(await findWorkspace(context, db, scope, false), scope.workspaceId);
+  requireOpenTo(scope.caller, workspace);
+  return workspace;
 }
 
 /**
  * For a call that inserts rows. The standing is held until the transaction ends, so that the rows cannot arrive after
- * an erasure. A workspace that is being provisioned may be given its first schedules.
+ * an erasure. A workspace that is being provisioned may be given its first schedules, and so may a suspended one.
  */
 export async function workspaceForInsert(context: LibraryContext, tx: Queryable, scope: Scope): Promise<Workspace> {
   const workspace = await heldWorkspace(context, tx, scope);
-  return workspace.standing === "provisioning" ? workspace : requireAvailable(workspace, scope.workspaceId);
+  requireOpenTo(scope.caller, workspace);
+  const isKept = workspace.standing === "provisioning" || isSuspended(workspace);
+  return isKept ? workspace : requireAvailable(workspace, scope.workspaceId);
 }
 
 /** For a call that may add a skipped range to the history. It is refused only once the workspace is being erased. */
@@ -58,6 +63,11 @@ export async function workspaceForChange(context: LibraryContext, tx: Queryable,
 /** The workspace in any standing, which then cannot change until the transaction ends. */
 export async function heldWorkspace(context: LibraryContext, tx: Queryable, scope: Scope): Promise<Workspace> {
   return requireWorkspace(await findWorkspace(context, tx, scope, true), scope.workspaceId);
+}
+
+/** A suspension shuts out the workspace's people. Services, and code that names no caller, still reach its schedules. */
+export function requireOpenTo(caller: Caller | undefined, workspace: Workspace): void {
+  if (caller?.type === "user" && isSuspended(workspace)) requireAvailable(workspace, workspace.id);
 }
 
 export function isErasing({ standing }: Workspace): boolean {

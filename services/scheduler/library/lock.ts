@@ -11,6 +11,7 @@ import {
   readClock,
   requireChangeable,
   requireOneTransaction,
+  requireOpenTo,
   type ScheduleScope,
 } from "./context.ts";
 import { requireOperator } from "./permissions.ts";
@@ -30,6 +31,7 @@ export async function lockForChange(
   workspace: Workspace,
   { scheduleId, caller }: ScheduleScope,
 ): Promise<Locked> {
+  requireOpenTo(caller, workspace);
   const { schedules, now } = await lockWhere(tx, workspace, sql.fragment`s.id = ${parseScheduleId(scheduleId)}::text`);
   const [schedule] = schedules;
   if (schedule === undefined) throw scheduleNotFound(scheduleId);

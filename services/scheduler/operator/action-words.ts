@@ -11,6 +11,8 @@ const verbs = {
   backfill: ["backfill", "Backfilled", "run"],
   create: ["create", "Created", "schedule"],
   edit: ["edit", "Edited", "schedule"],
+  reset: ["reset", "Reset", "schedule"],
+  adopt: ["adopt", "Adopted", "schedule"],
   delete: ["delete", "Deleted", "schedule"],
   pause: ["pause", "Paused", "schedule"],
   resume: ["resume", "Resumed", "schedule"],

@@ -18,6 +18,7 @@ const actions: Readonly<Record<string, ActionName>> = {
   batchCreateSchedules: "create",
   duplicateSchedule: "create",
   updateSchedule: "edit",
+  resetSchedule: "reset",
   deleteSchedule: "delete",
   pauseSchedule: "pause",
   resumeSchedule: "resume",
