@@ -4,9 +4,9 @@ import { states } from "../../sdk/for-cli.ts";
 import { pastTimeOption, timeOption, withExamples, workspaceOption } from "../options.ts";
 import { printJson } from "../output.ts";
 import { allPages, connect } from "./connect.ts";
-import { defineCreate } from "./create.ts";
 import { addImportCommand } from "./import.ts";
 import { printRuns, printSchedule, printSchedules, runJson, scheduleJson, showSchedule } from "./print.ts";
+import { defineCreate, defineUpdate } from "./save.ts";
 import { printTimeline, type TimelineRange } from "./timeline.ts";
 
 interface Common {
@@ -49,6 +49,7 @@ export function addScheduleCommands(program: Command): void {
     .option("--to <time>", "the same (default: now)", pastTimeOption)
     .action(show);
   defineCreate(add("create", "save a schedule"));
+  defineUpdate(add("update <id>", "change what the options name, and leave the rest"));
   addImportCommand(schedules);
   add("pause <id>", "stop a schedule from firing", "pause close -w acme")
     .option("--note <text>", "why, for the change log")

@@ -117,15 +117,16 @@ export function wordOf(desc: { value: Record<number, { localName: string }> }, v
   return desc.value[value]?.localName.toLowerCase() ?? String(value);
 }
 
-/** Prints a schedule with its rule in English, and what the scheduler has to warn of. */
+/** Prints a schedule with its rule in English, and what the scheduler has to warn of: the `warnings` of a save, or else the rule's. */
 export async function showSchedule(
   client: SchedulerClient,
   schedule: Schedule | undefined,
   json: boolean | undefined,
+  warnings?: readonly { message: string }[],
 ): Promise<void> {
   const preview = json || schedule?.recurrence === undefined ? undefined : await previewOf(client, schedule);
   printSchedule(schedule, json, preview?.description);
-  for (const { message } of preview?.warnings ?? []) console.error(`Warning: ${message}`);
+  for (const { message } of warnings ?? preview?.warnings ?? []) console.error(`Warning: ${message}`);
 }
 
 async function previewOf(

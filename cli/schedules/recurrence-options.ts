@@ -1,4 +1,4 @@
-// The options that `tenure preview` and `tenure schedules create` share.
+// The options that `tenure preview` shares with `tenure schedules create` and `update`.
 
 import { type Command, Option } from "commander";
 import { CRON_DIALECTS, looksLikeCron, ROLLS } from "../../sdk/import-schedules.ts";
@@ -9,10 +9,14 @@ export type RecurrenceOptions = Pick<
   "cron" | "start" | "timeZone" | "cronDialect" | "calendar" | "roll"
 >;
 
-export function addRecurrenceOptions(command: Command, defaultZone: string): Command {
+export function addRecurrenceOptions(
+  command: Command,
+  defaultZone: string,
+  defaultStart = "the current minute",
+): Command {
   return command
     .addOption(new Option("--cron-dialect <dialect>", "whose cron it is (default: unix)").choices(CRON_DIALECTS))
-    .option("--start <local time>", "such as 2027-01-29T17:00 (default: the current minute)")
+    .option("--start <local time>", `such as 2027-01-29T17:00 (default: ${defaultStart})`)
     .option("--time-zone <zone>", `an IANA zone (default: ${defaultZone})`)
     .option("--calendar <name>", "a calendar of the config, for business days")
     .addOption(new Option("--roll <roll>", "what happens on a day that the calendar closes").choices(ROLLS));
