@@ -1,11 +1,16 @@
+import { sql } from "slonik";
 import type { Transaction } from "../../../libs/shared/database/database.ts";
-import { typed } from "../../../libs/shared/database/statements.ts";
+import { typed, unnest } from "../../../libs/shared/database/statements.ts";
+import type { Position } from "../schedules/position.ts";
+import { selectPosition } from "../schedules/rows.ts";
+import { timingIn } from "../schedules/timing.ts";
+import { isUnfenced } from "./fence.ts";
 import type { RunStore } from "./store.ts";
 
 const schedulesPerBatch = 500;
 const runsPerBatch = 5000;
 
-/** Deletes, in batches, the runs that finished longer ago than their kind's `retentionDays`. */
+/** Deletes, in batches, the runs that finished longer ago than their kind's `retentionDays`, and the one-offs that this empties. */
 export async function pruneHistory(store: RunStore, signal: AbortSignal): Promise<void> {
   for (const { name, retentionDays } of store.kinds.values()) {
     if (retentionDays === undefined) continue;
@@ -16,7 +21,16 @@ export async function pruneHistory(store: RunStore, signal: AbortSignal): Promis
       total += pruned;
       if (pruned < runsPerBatch) after = lastKey;
     }
-    if (total > 0) store.log.info({ kind: name, runs: total }, "pruned history");
+    let schedules = 0;
+    for (let after: number | undefined = 0; after !== undefined && !signal.aborted; ) {
+      const from: number = after;
+      const { removed, lastKey } = await store.db.transaction((tx) =>
+        removeOneOffs(store, tx, name, retentionDays, from),
+      );
+      schedules += removed;
+      after = lastKey;
+    }
+    if (total + schedules > 0) store.log.info({ kind: name, runs: total, schedules }, "pruned history");
   }
 }
 
@@ -55,4 +69,57 @@ function pruneBatch(
       update tenure.schedules s set pruned_through = greatest(s.pruned_through, d.through)
       from reached d where s.key = d.key)
     select (select count(*)::int from deleted) as pruned, (select max(key)::float8 from batch) as "lastKey"`);
+}
+
+/**
+ * Deletes a batch of the one-offs that have ended, have no run left and have not been changed for as long as runs are kept. Each
+ * id remembers its time, as after any delete, so that a create which is repeated does not run it again. An event's id never comes again.
+ */
+async function removeOneOffs(
+  store: RunStore,
+  tx: Transaction,
+  kind: string,
+  days: number,
+  afterKey: number,
+): Promise<{ removed: number; lastKey: number | undefined }> {
+  const isDone = sql.fragment`
+    s.kind = ${kind} and s.state = 'ended' and s.once_at is not null and ${isUnfenced}
+    and s.updated_at < (select tenure.now()) - ${days}::float8 * interval '24 hours'
+    and (select true from tenure.open_runs r where tenure.is_run_of(r.id, s.key) limit 1) is null
+    and (select true from tenure.runs r where r.workspace_id = s.workspace_id and tenure.is_run_of(r.id, s.key) limit 1) is null`;
+  const found = await tx.any(typed<{ key: number; workspaceId: string }>`
+    select key::float8, workspace_id as "workspaceId" from tenure.schedules s
+    where s.key > ${afterKey} and ${isDone} order by s.key limit ${schedulesPerBatch}`);
+  if (found.length === 0) return { removed: 0, lastKey: undefined };
+
+  // What an id remembers is a new row, which must not arrive behind an erasure.
+  const workspaces = await store.workspaces.findMany(tx, [...new Set(found.map(({ workspaceId }) => workspaceId))], {
+    lock: true,
+  });
+  const active = new Set(workspaces.filter(({ standing }) => standing === "active").map(({ id }) => id));
+  const keys = found.filter(({ workspaceId }) => active.has(workspaceId)).map(({ key }) => key);
+  const locked = await tx.any(typed<Position>`
+    select ${selectPosition} from tenure.schedules s where s.key = any (${sql.array(keys, "int8")}) for update skip locked`);
+  const timings = unnest("l", locked, {
+    key: ["int8", ({ key }) => key],
+    timing: ["text", (schedule) => JSON.stringify(timingIn(schedule))],
+  });
+  // A statement of its own asks again, so that it sees a run that was queued before the lock was granted.
+  const removed = await tx.oneFirst(typed<{ count: number }>`
+    with gone as (
+      delete from tenure.schedules s
+      using ${timings}
+      where s.key = l.key and ${isDone} returning s.key, s.workspace_id, s.id, s.kind, s.once_at, l.timing),
+    changes as (
+      delete from tenure.schedule_changes c using gone where c.workspace_id = gone.workspace_id and c.schedule_key = gone.key),
+    payloads as (
+      delete from tenure.earlier_payloads p using gone where p.workspace_id = gone.workspace_id and p.schedule_key = gone.key),
+    remembered as (
+      insert into tenure.deleted_schedules as d (workspace_id, id, kind, ran_through, timing, deleted_by)
+      select workspace_id, id, kind, once_at, timing::jsonb, '' from gone where not starts_with(id, 'tenure-event-')
+      on conflict (workspace_id, id, kind) do update
+      set ran_through = excluded.ran_through, local_time = null, timing = excluded.timing, deleted_at = excluded.deleted_at, deleted_by = ''
+      where excluded.ran_through > d.ran_through)
+    select count(*)::int from gone`);
+  return { removed, lastKey: found.at(-1)?.key };
 }
