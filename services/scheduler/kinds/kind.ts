@@ -10,12 +10,26 @@ import {
   overlapPolicies,
   type Schedule,
 } from "../schedules/schedule.ts";
+import {
+  type DefaultSchedule,
+  defaultScheduleSchema,
+  type GlobalSchedule,
+  globalScheduleSchema,
+} from "./default-schedule.ts";
+
+const suspensionPolicies = ["wait", "skip", "run"] as const;
 
 const deliveries = ["direct", "stream"] as const;
 type Delivery = (typeof deliveries)[number];
 
 /** What the config says of a type of work, apart from its handler. */
 export interface KindSettings<Parsed = unknown> {
+  /** Gives each workspace a schedule of this kind, which it may change. */
+  everyWorkspace?: DefaultSchedule;
+  /** Gives this kind one schedule, which belongs to no workspace. */
+  global?: GlobalSchedule;
+  /** What comes due while its workspace is suspended. `wait`, the default: it runs afterwards. `skip`: never. `run`: on time. */
+  whileSuspended?: (typeof suspensionPolicies)[number];
   /**
    * How a run reaches whatever does its work. `direct`, the default with a handler: workers claim it from PostgreSQL.
    * `stream`, the default without one: the scheduler publishes its envelope to JetStream.
@@ -57,11 +71,11 @@ export interface KindSettings<Parsed = unknown> {
   managed?: boolean;
   /** Finished runs older than this are pruned. Default: keep all. */
   retentionDays?: number;
-  /** For schedules that name none. Default `all`. */
+  /** For schedules that name none, also those already saved. Default `all`. */
   missedRuns?: MissedRuns;
-  /** For schedules that name none. Default `wait`. */
+  /** Likewise. Default `wait`. */
   overlap?: Overlap;
-  /** For schedules that name none. Default 0. */
+  /** Likewise. Default 0. */
   jitterSeconds?: number;
 }
 
@@ -100,6 +114,9 @@ const rateLimit = z
 const optionsSchema = z.strictObject({
   handler: functionSchema<(run: unknown) => unknown>().optional(),
   batchHandler: functionSchema<(runs: unknown, tx: unknown) => unknown>().optional(),
+  everyWorkspace: defaultScheduleSchema.optional(),
+  global: globalScheduleSchema.optional(),
+  whileSuspended: z.enum(suspensionPolicies).default("wait"),
   delivery: z.enum(deliveries).optional(),
   concurrency: z.int().min(1).max(10_000).default(16),
   batchSize: z.int().min(1).max(1000).optional(),
@@ -132,6 +149,14 @@ const optionsSchema = z.strictObject({
 });
 
 export const kindOptionsSchema = optionsSchema
+  .refine(({ global, everyWorkspace }) => !(global && everyWorkspace), {
+    path: ["global"],
+    error: "cannot be set beside everyWorkspace",
+  })
+  .refine(({ global, whileSuspended }) => !global || whileSuspended === "wait", {
+    path: ["whileSuspended"],
+    error: "cannot be set beside global, which has no workspace to suspend",
+  })
   .refine(({ handler, batchHandler }) => !(handler && batchHandler), {
     path: ["batchHandler"],
     error: "cannot be set beside handler",

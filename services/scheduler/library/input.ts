@@ -4,9 +4,10 @@ import { isStorable } from "../../../libs/shared/database/statements.ts";
 import { invalidArgument } from "../../../libs/shared/errors.ts";
 import { parseInput } from "../../../libs/shared/parse-input.ts";
 import { maxIdLength } from "../../../libs/shared/rpc/check-request.ts";
+import { recurrenceSchema } from "../kinds/default-schedule.ts";
 import type { Kind } from "../kinds/kind.ts";
 import { checkPayload } from "../kinds/payload.ts";
-import { CRON_DIALECTS, type RecurrenceInput, ROLLS } from "../recurrence/index.ts";
+import type { RecurrenceInput } from "../recurrence/index.ts";
 import { type Author, authorBy } from "../schedules/changes.ts";
 import { settingsOf } from "../schedules/rows.ts";
 import { maxJitterSeconds, missedRunsPolicies, overlapPolicies, type Settings } from "../schedules/schedule.ts";
@@ -56,16 +57,6 @@ export function requirePastRun(lastRunTime: number, now: number): void {
     `is in the future; it is now ${new Date(now).toISOString()}, so check its offset`,
   );
 }
-
-export const recurrenceSchema = z.strictObject({
-  rrule: z.string().optional(),
-  cron: z.string().optional(),
-  cronDialect: z.enum(CRON_DIALECTS).optional(),
-  calendar: z.string().optional(),
-  roll: z.enum(ROLLS).optional(),
-  start: z.string().optional(),
-  timeZone: z.string().optional(),
-});
 
 const jitterFault = `must be whole seconds, from 0 to ${maxJitterSeconds}`;
 

@@ -37,7 +37,7 @@ export interface Schedules {
   get(db: Queryable, request: ScheduleScope): Promise<Schedule>;
   list(db: Queryable, request: ListRequest): Promise<{ schedules: Schedule[]; nextPageToken: string }>;
   update(tx: Queryable, request: UpdateRequest): Promise<Schedule>;
-  pause(tx: Queryable, request: ScheduleScope & Noted): Promise<Schedule>;
+  pause(tx: Queryable, request: ScheduleScope & Noted & { locked?: boolean }): Promise<Schedule>;
   resume(tx: Queryable, request: ResumeRequest): Promise<Resumed>;
   duplicate(tx: Queryable, request: DuplicateRequest): Promise<Schedule>;
   delete(tx: Queryable, request: ScheduleScope): Promise<Schedule>;

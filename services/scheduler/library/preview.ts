@@ -4,6 +4,7 @@ import { type Queryable, queryJson } from "../../../libs/shared/database/queryab
 import { TenureError } from "../../../libs/shared/errors.ts";
 import { parseInput } from "../../../libs/shared/parse-input.ts";
 import { compute } from "../../../libs/shared/processor.ts";
+import { recurrenceSchema } from "../kinds/default-schedule.ts";
 import { type Kind, kindOrDefault } from "../kinds/kind.ts";
 import {
   describeRecurrence,
@@ -24,7 +25,6 @@ import type { PeriodChoice } from "../schedules/retiming.ts";
 import { selectStored, type StoredSchedule } from "../schedules/rows.ts";
 import { type Occurrences, occurrencesOf, recurrenceOf, rolledAhead, timingOf } from "../schedules/timing.ts";
 import type { LibraryContext, ScheduleScope } from "./context.ts";
-import { recurrenceSchema } from "./input.ts";
 import { may, requireOperator } from "./permissions.ts";
 import { parseScheduleId, scheduleNotFound } from "./read.ts";
 import { ofChosenStart, requireInterval, type TimingDefaults } from "./resolve-timing.ts";

@@ -53,10 +53,10 @@ export function schedulerService(
       },
     },
     pauseSchedule: {
-      access,
+      access: operatorsToo,
       changes: true,
-      handle: ({ scheduleId, note }, call) =>
-        answer(call, (tx, scope) => schedules.pause(tx, { ...scope, scheduleId, note })),
+      handle: ({ scheduleId, note, locked }, call) =>
+        answer(call, (tx, scope) => schedules.pause(tx, { ...scope, scheduleId, note, locked })),
     },
     resumeSchedule: {
       access: operatorsToo,
@@ -90,7 +90,7 @@ export function schedulerService(
       handle: ({ scheduleId }, call) => answer(call, (tx, scope) => schedules.delete(tx, { ...scope, scheduleId })),
     },
   });
-  return withActionLog(service);
+  return { ...withActionLog(service), servesSuspended: true };
 }
 
 async function answer(

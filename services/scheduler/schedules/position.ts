@@ -23,6 +23,8 @@ export interface Upcoming {
 export interface Condition extends Upcoming {
   state: ScheduleState;
   pauseReason: PauseReason | null;
+  /** Its workspace's people cannot undo the pause. */
+  pauseLocked?: boolean;
   failureStreak: number;
   version: number;
   /** Its last run was passed over for a newer occurrence, so the next must not be. */
@@ -58,7 +60,13 @@ export function nextOccurrence({ nextTime, nextLocalTime }: Upcoming): Occurrenc
 /** The schedule enabled with `next` to come, or ended if there is none. */
 export function continuingAt(schedule: NewPosition, next: Occurrence | undefined): NewPosition {
   const state = next === undefined ? "ended" : "enabled";
-  return { ...schedule, ...upcoming(schedule, occurrencesOf(schedule), next), state, pauseReason: null };
+  return {
+    ...schedule,
+    ...upcoming(schedule, occurrencesOf(schedule), next),
+    state,
+    pauseReason: null,
+    pauseLocked: false,
+  };
 }
 
 /** What is overdue stays without a row, until the schedule's account is next brought up to date. */
@@ -73,6 +81,7 @@ export function paused(
     ...nothingUpcoming,
     state: "paused",
     pauseReason: reason,
+    pauseLocked: false,
     version: schedule.version + 1,
     // Nothing else would remember the occurrence that was due, once a rule that cannot be read has been replaced.
     skipped: reason === "invalid" ? dueRange(schedule, now) : undefined,

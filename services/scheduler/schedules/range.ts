@@ -20,6 +20,8 @@ export const skipMessages = {
   paused: "Passed over because the schedule was paused",
   awaiting_resume: "It was due before the pause, and runs when the schedule is resumed",
   retimed: "Passed over when the schedule's timing was changed",
+  suspended: "Passed over because the workspace was suspended",
+  withdrawn: "Passed over because the kind's default schedule did not apply",
   deleted: "Passed over between the deletion of this schedule and its being saved again",
 };
 

@@ -8,12 +8,12 @@ import { arrayOf, type Queryable, queryJson } from "../../../libs/shared/databas
 import { currentCorrelation } from "../../../libs/shared/telemetry/tracing.ts";
 import { authorBy, firstTiming, insertChanges } from "./changes.ts";
 import type { Condition, NewPosition, Position } from "./position.ts";
-import type { Identity, PauseReason, Policies, Settings } from "./schedule.ts";
+import type { Followable, Identity, PauseReason, Policies, Settings } from "./schedule.ts";
 import { insertSkipped } from "./entries.ts";
 import type { Timing } from "./timing.ts";
 
-/** An `instant` is a timestamptz, carried as epoch milliseconds. */
-type ColumnType = "text" | "int4" | "int8" | "bool" | "uuid" | "jsonb" | "instant";
+/** An `instant` is a timestamptz, carried as epoch milliseconds. `_text` is `text[]`. */
+type ColumnType = "text" | "_text" | "int4" | "int8" | "bool" | "uuid" | "jsonb" | "instant";
 type Columns<Fields> = { readonly [Field in keyof Fields]-?: readonly [column: string, type: ColumnType] };
 type AnyColumns = Readonly<Record<string, readonly [column: string, type: ColumnType]>>;
 
@@ -51,6 +51,7 @@ const timingColumns: Columns<Timing> = {
 const conditionColumns: Columns<Condition> = {
   state: ["state", "text"],
   pauseReason: ["pause_reason", "text"],
+  pauseLocked: ["pause_locked", "bool"],
   failureStreak: ["failure_streak", "int4"],
   version: ["version", "int4"],
   superseded: ["superseded", "bool"],
@@ -77,6 +78,22 @@ const milestoneColumns: Columns<Milestones> = {
   inLineTime: ["in_line_since", "instant"],
 };
 
+/** What the config decides of a schedule. */
+interface Ties {
+  /** The fields that nobody has set. */
+  follows?: readonly Followable[] | null;
+  /** For a kind's default schedule: the declaration, and the workspace's zone, that it was last brought in line with. */
+  declared?: { digest: string; zone: string; editable: boolean } | null;
+  /** Since when that declaration has not covered it. */
+  withdrawnTime?: number | null;
+}
+
+const tieColumns: Columns<Ties> = {
+  follows: ["follows", "_text"],
+  declared: ["declared", "jsonb"],
+  withdrawnTime: ["withdrawn_at", "instant"],
+};
+
 /** What is noted of a schedule's past. */
 interface Past {
   createTime: number;
@@ -95,7 +112,7 @@ const pastColumns: Columns<Past> = {
 };
 
 /** A whole row. */
-export interface StoredSchedule extends Position, Settings, Milestones, Past {}
+export interface StoredSchedule extends Position, Settings, Milestones, Ties, Past {}
 
 /** A row that is not saved yet, and so has no key. */
 export type Draft = Omit<StoredSchedule, "key">;
@@ -108,6 +125,7 @@ const draftColumns: Columns<Draft> = {
   ...timingColumns,
   ...conditionColumns,
   ...milestoneColumns,
+  ...tieColumns,
   ...pastColumns,
 };
 
@@ -164,7 +182,7 @@ export async function insertSchedules(
   caller: Caller | undefined,
 ): Promise<number | undefined> {
   const correlation = currentCorrelation();
-  const keyed = drafts.map((draft) => ({ ...draft, key: nextKey++ }));
+  const keyed = drafts.map((draft) => ({ ...draft, pauseLocked: false, key: nextKey++ }));
   const columns = { ...keyColumn, ...draftColumns };
   const [result] = await queryJson<{ names: string[][] | null; keys: number[] | null }>(
     tx,
@@ -201,7 +219,7 @@ export async function insertSchedules(
 
 /** Writes what an edit can change of locked schedules. Their positions are saved apart. */
 export async function saveEdits(tx: Queryable, schedules: readonly StoredSchedule[]): Promise<void> {
-  const edited = { ...settingColumns, ...timingColumns, ...milestoneColumns };
+  const edited = { ...settingColumns, ...timingColumns, ...milestoneColumns, ...tieColumns };
   await queryJson(
     tx,
     sql.fragment`
@@ -220,6 +238,7 @@ export async function savePositions(tx: Queryable, positions: readonly NewPositi
   await insertChanges(tx, positions);
   const rows = positions.map((each) => ({
     ...each,
+    pauseLocked: each.pauseLocked === true,
     pausing: each.change?.action === "paused",
     runId: each.change?.runId,
   }));

@@ -43,12 +43,37 @@ export interface Settings extends Policies {
   ownerType: "user" | "machine";
 }
 
+/** What the config can decide for a schedule, each as an update's mask names it. `recurrence` is the rule without its zone. */
+export const followable = [
+  "recurrence",
+  "recurrence.time_zone",
+  "payload",
+  "missed_runs",
+  "overlap",
+  "jitter",
+] as const;
+export type Followable = (typeof followable)[number];
+
+/** How the schedule that a kind's `everyWorkspace` or `global` gives stands to that declaration. */
+export interface Declared {
+  /** What somebody has set, and a deploy leaves alone. A reset empties it. */
+  overridden: Followable[];
+  /** False: the workspace's people cannot edit, reset, pause or backfill it. */
+  editable: boolean;
+  /** The workspace is outside `where`, or the declaration has been removed. It is then ended or paused, and its time is skipped. */
+  withdrawn: boolean;
+}
+
 export interface Schedule extends Identity, Settings {
   /** Exactly one of `recurrence` and `onceAt` is set. */
   recurrence: RecurrenceFields | null;
   onceAt: Date | null;
   state: ScheduleState;
   pauseReason: PauseReason | null;
+  /** Its workspace's people cannot resume, run, copy or delete it. */
+  pauseLocked: boolean;
+  /** Undefined unless the config declares this schedule. */
+  declared?: Declared;
   /** The next occurrence, before jitter. Null unless enabled. */
   nextRunTime: Date | null;
   failureStreak: number;

@@ -14,7 +14,7 @@ import type { JsonObject, Message, UnknownEnum } from "@bufbuild/protobuf";
  * Describes the file tenure/scheduler/v1/schedule.proto.
  */
 export const file_tenure_scheduler_v1_schedule: GenFile = /*@__PURE__*/
-  fileDesc("CiJ0ZW51cmUvc2NoZWR1bGVyL3YxL3NjaGVkdWxlLnByb3RvEhN0ZW51cmUuc2NoZWR1bGVyLnYxIr4BCgpSZWN1cnJlbmNlEg0KBXJydWxlGAEgASgJEg0KBXN0YXJ0GAIgASgJEhEKCXRpbWVfem9uZRgDIAEoCRIMCgRjcm9uGAQgASgJEjYKDGNyb25fZGlhbGVjdBgFIAEoDjIgLnRlbnVyZS5zY2hlZHVsZXIudjEuQ3JvbkRpYWxlY3QSEAoIY2FsZW5kYXIYBiABKAkSJwoEcm9sbBgHIAEoDjIZLnRlbnVyZS5zY2hlZHVsZXIudjEuUm9sbCKQBwoIU2NoZWR1bGUSCgoCaWQYASABKAkSDAoEa2luZBgCIAEoCRIUCgxkaXNwbGF5X25hbWUYAyABKAkSMwoKcmVjdXJyZW5jZRgEIAEoCzIfLnRlbnVyZS5zY2hlZHVsZXIudjEuUmVjdXJyZW5jZRIrCgdvbmNlX2F0GAUgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIoCgdwYXlsb2FkGAYgASgLMhcuZ29vZ2xlLnByb3RvYnVmLlN0cnVjdBIRCglyZWNvcmRfaWQYByABKAkSNAoLbWlzc2VkX3J1bnMYCCABKA4yHy50ZW51cmUuc2NoZWR1bGVyLnYxLk1pc3NlZFJ1bnMSLQoHb3ZlcmxhcBgJIAEoDjIcLnRlbnVyZS5zY2hlZHVsZXIudjEuT3ZlcmxhcBIpCgZqaXR0ZXIYCiABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SMQoFc3RhdGUYCyABKA4yIi50ZW51cmUuc2NoZWR1bGVyLnYxLlNjaGVkdWxlU3RhdGUSNgoMcGF1c2VfcmVhc29uGAwgASgOMiAudGVudXJlLnNjaGVkdWxlci52MS5QYXVzZVJlYXNvbhIxCg1uZXh0X3J1bl90aW1lGA0gASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIWCg5mYWlsdXJlX3N0cmVhaxgOIAEoBRINCgVvd25lchgPIAEoCRIPCgd2ZXJzaW9uGBAgASgFEi4KDGxhc3Rfb3V0Y29tZRgRIAEoCzIYLnRlbnVyZS5zY2hlZHVsZXIudjEuUnVuEi4KCmxhc3RfcGF1c2UYEiABKAsyGi50ZW51cmUuc2NoZWR1bGVyLnYxLlBhdXNlEi8KC2NyZWF0ZV90aW1lGBMgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIvCgt1cGRhdGVfdGltZRgUIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASFAoMd29ya3NwYWNlX2lkGBUgASgJEjIKCm93bmVyX3R5cGUYFiABKA4yHi50ZW51cmUuc2NoZWR1bGVyLnYxLk93bmVyVHlwZRIxCg1sYXN0X3J1bl90aW1lGBcgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIQCghjYXRjaF91cBgYIAEoCCIoCgdXYXJuaW5nEgwKBGNvZGUYASABKAkSDwoHbWVzc2FnZRgCIAEoCSLUAgoOU2NoZWR1bGVDaGFuZ2USDwoHdmVyc2lvbhgBIAEoBRIoCgR0aW1lGAIgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIxCgZhY3Rpb24YAyABKA4yIS50ZW51cmUuc2NoZWR1bGVyLnYxLkNoYW5nZUFjdGlvbhINCgVhY3RvchgEIAEoCRIMCgRub3RlGAUgASgJEjYKDHBhdXNlX3JlYXNvbhgGIAEoDjIgLnRlbnVyZS5zY2hlZHVsZXIudjEuUGF1c2VSZWFzb24SDgoGcnVuX2lkGAcgASgJEjkKBmZpZWxkcxgIIAMoCzIpLnRlbnVyZS5zY2hlZHVsZXIudjEuU2NoZWR1bGVDaGFuZ2UuRmllbGQaNAoFRmllbGQSDAoEbmFtZRgBIAEoCRIOCgZiZWZvcmUYAiABKAkSDQoFYWZ0ZXIYAyABKAkicwoFUGF1c2USMAoGcmVhc29uGAEgASgOMiAudGVudXJlLnNjaGVkdWxlci52MS5QYXVzZVJlYXNvbhIOCgZydW5faWQYAiABKAkSKAoEdGltZRgDIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAq4wEKC0Nyb25EaWFsZWN0EhwKGENST05fRElBTEVDVF9VTlNQRUNJRklFRBAAEhgKFENST05fRElBTEVDVF9TRUNPTkRTEAESFwoTQ1JPTl9ESUFMRUNUX1FVQVJUWhACEhUKEUNST05fRElBTEVDVF9VTklYEAMSFwoTQ1JPTl9ESUFMRUNUX1NQUklORxAEEhcKE0NST05fRElBTEVDVF9DRUxFUlkQBRIcChhDUk9OX0RJQUxFQ1RfTk9ERV9DUk9OXzMQBhIcChhDUk9OX0RJQUxFQ1RfTk9ERV9DUk9OXzQQByqNAQoEUm9sbBIUChBST0xMX1VOU1BFQ0lGSUVEEAASEgoOUk9MTF9GT0xMT1dJTkcQARISCg5ST0xMX1BSRUNFRElORxACEhsKF1JPTExfTU9ESUZJRURfRk9MTE9XSU5HEAMSGwoXUk9MTF9NT0RJRklFRF9QUkVDRURJTkcQBBINCglST0xMX1NLSVAQBSpUCglPd25lclR5cGUSGgoWT1dORVJfVFlQRV9VTlNQRUNJRklFRBAAEhMKD09XTkVSX1RZUEVfVVNFUhABEhYKEk9XTkVSX1RZUEVfTUFDSElORRACKpcBCgxDaGFuZ2VBY3Rpb24SHQoZQ0hBTkdFX0FDVElPTl9VTlNQRUNJRklFRBAAEhkKFUNIQU5HRV9BQ1RJT05fQ1JFQVRFRBABEhgKFENIQU5HRV9BQ1RJT05fRURJVEVEEAISGAoUQ0hBTkdFX0FDVElPTl9QQVVTRUQQAxIZChVDSEFOR0VfQUNUSU9OX1JFU1VNRUQQBCqAAQoNU2NoZWR1bGVTdGF0ZRIeChpTQ0hFRFVMRV9TVEFURV9VTlNQRUNJRklFRBAAEhoKFlNDSEVEVUxFX1NUQVRFX0VOQUJMRUQQARIZChVTQ0hFRFVMRV9TVEFURV9QQVVTRUQQAhIYChRTQ0hFRFVMRV9TVEFURV9FTkRFRBADKtEBCgtQYXVzZVJlYXNvbhIcChhQQVVTRV9SRUFTT05fVU5TUEVDSUZJRUQQABIVChFQQVVTRV9SRUFTT05fVVNFUhABEhkKFVBBVVNFX1JFQVNPTl9GQUlMVVJFUxACEhwKGFBBVVNFX1JFQVNPTl9BQ0NFU1NfTE9TVBADEhkKFVBBVVNFX1JFQVNPTl9JTVBPUlRFRBAEEh8KG1BBVVNFX1JFQVNPTl9TT1VSQ0VfREVMRVRFRBAFEhgKFFBBVVNFX1JFQVNPTl9JTlZBTElEEAYqbAoKTWlzc2VkUnVucxIbChdNSVNTRURfUlVOU19VTlNQRUNJRklFRBAAEhMKD01JU1NFRF9SVU5TX0FMTBABEhYKEk1JU1NFRF9SVU5TX0xBVEVTVBACEhQKEE1JU1NFRF9SVU5TX1NLSVAQAypHCgdPdmVybGFwEhcKE09WRVJMQVBfVU5TUEVDSUZJRUQQABIQCgxPVkVSTEFQX1dBSVQQARIRCg1PVkVSTEFQX0FMTE9XEAJiBnByb3RvMw", [file_google_protobuf_duration, file_google_protobuf_struct, file_google_protobuf_timestamp, file_tenure_scheduler_v1_run]);
+  fileDesc("CiJ0ZW51cmUvc2NoZWR1bGVyL3YxL3NjaGVkdWxlLnByb3RvEhN0ZW51cmUuc2NoZWR1bGVyLnYxIr4BCgpSZWN1cnJlbmNlEg0KBXJydWxlGAEgASgJEg0KBXN0YXJ0GAIgASgJEhEKCXRpbWVfem9uZRgDIAEoCRIMCgRjcm9uGAQgASgJEjYKDGNyb25fZGlhbGVjdBgFIAEoDjIgLnRlbnVyZS5zY2hlZHVsZXIudjEuQ3JvbkRpYWxlY3QSEAoIY2FsZW5kYXIYBiABKAkSJwoEcm9sbBgHIAEoDjIZLnRlbnVyZS5zY2hlZHVsZXIudjEuUm9sbCLXBwoIU2NoZWR1bGUSCgoCaWQYASABKAkSDAoEa2luZBgCIAEoCRIUCgxkaXNwbGF5X25hbWUYAyABKAkSMwoKcmVjdXJyZW5jZRgEIAEoCzIfLnRlbnVyZS5zY2hlZHVsZXIudjEuUmVjdXJyZW5jZRIrCgdvbmNlX2F0GAUgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIoCgdwYXlsb2FkGAYgASgLMhcuZ29vZ2xlLnByb3RvYnVmLlN0cnVjdBIRCglyZWNvcmRfaWQYByABKAkSNAoLbWlzc2VkX3J1bnMYCCABKA4yHy50ZW51cmUuc2NoZWR1bGVyLnYxLk1pc3NlZFJ1bnMSLQoHb3ZlcmxhcBgJIAEoDjIcLnRlbnVyZS5zY2hlZHVsZXIudjEuT3ZlcmxhcBIpCgZqaXR0ZXIYCiABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SMQoFc3RhdGUYCyABKA4yIi50ZW51cmUuc2NoZWR1bGVyLnYxLlNjaGVkdWxlU3RhdGUSNgoMcGF1c2VfcmVhc29uGAwgASgOMiAudGVudXJlLnNjaGVkdWxlci52MS5QYXVzZVJlYXNvbhIxCg1uZXh0X3J1bl90aW1lGA0gASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIWCg5mYWlsdXJlX3N0cmVhaxgOIAEoBRINCgVvd25lchgPIAEoCRIPCgd2ZXJzaW9uGBAgASgFEi4KDGxhc3Rfb3V0Y29tZRgRIAEoCzIYLnRlbnVyZS5zY2hlZHVsZXIudjEuUnVuEi4KCmxhc3RfcGF1c2UYEiABKAsyGi50ZW51cmUuc2NoZWR1bGVyLnYxLlBhdXNlEi8KC2NyZWF0ZV90aW1lGBMgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIvCgt1cGRhdGVfdGltZRgUIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASFAoMd29ya3NwYWNlX2lkGBUgASgJEjIKCm93bmVyX3R5cGUYFiABKA4yHi50ZW51cmUuc2NoZWR1bGVyLnYxLk93bmVyVHlwZRIxCg1sYXN0X3J1bl90aW1lGBcgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIQCghjYXRjaF91cBgYIAEoCBIUCgxwYXVzZV9sb2NrZWQYGSABKAgSLwoIZGVjbGFyZWQYGiABKAsyHS50ZW51cmUuc2NoZWR1bGVyLnYxLkRlY2xhcmVkIkMKCERlY2xhcmVkEhIKCm92ZXJyaWRkZW4YASADKAkSEAoIZWRpdGFibGUYAiABKAgSEQoJd2l0aGRyYXduGAMgASgIIigKB1dhcm5pbmcSDAoEY29kZRgBIAEoCRIPCgdtZXNzYWdlGAIgASgJItQCCg5TY2hlZHVsZUNoYW5nZRIPCgd2ZXJzaW9uGAEgASgFEigKBHRpbWUYAiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEjEKBmFjdGlvbhgDIAEoDjIhLnRlbnVyZS5zY2hlZHVsZXIudjEuQ2hhbmdlQWN0aW9uEg0KBWFjdG9yGAQgASgJEgwKBG5vdGUYBSABKAkSNgoMcGF1c2VfcmVhc29uGAYgASgOMiAudGVudXJlLnNjaGVkdWxlci52MS5QYXVzZVJlYXNvbhIOCgZydW5faWQYByABKAkSOQoGZmllbGRzGAggAygLMikudGVudXJlLnNjaGVkdWxlci52MS5TY2hlZHVsZUNoYW5nZS5GaWVsZBo0CgVGaWVsZBIMCgRuYW1lGAEgASgJEg4KBmJlZm9yZRgCIAEoCRINCgVhZnRlchgDIAEoCSJzCgVQYXVzZRIwCgZyZWFzb24YASABKA4yIC50ZW51cmUuc2NoZWR1bGVyLnYxLlBhdXNlUmVhc29uEg4KBnJ1bl9pZBgCIAEoCRIoCgR0aW1lGAMgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcCrjAQoLQ3JvbkRpYWxlY3QSHAoYQ1JPTl9ESUFMRUNUX1VOU1BFQ0lGSUVEEAASGAoUQ1JPTl9ESUFMRUNUX1NFQ09ORFMQARIXChNDUk9OX0RJQUxFQ1RfUVVBUlRaEAISFQoRQ1JPTl9ESUFMRUNUX1VOSVgQAxIXChNDUk9OX0RJQUxFQ1RfU1BSSU5HEAQSFwoTQ1JPTl9ESUFMRUNUX0NFTEVSWRAFEhwKGENST05fRElBTEVDVF9OT0RFX0NST05fMxAGEhwKGENST05fRElBTEVDVF9OT0RFX0NST05fNBAHKo0BCgRSb2xsEhQKEFJPTExfVU5TUEVDSUZJRUQQABISCg5ST0xMX0ZPTExPV0lORxABEhIKDlJPTExfUFJFQ0VESU5HEAISGwoXUk9MTF9NT0RJRklFRF9GT0xMT1dJTkcQAxIbChdST0xMX01PRElGSUVEX1BSRUNFRElORxAEEg0KCVJPTExfU0tJUBAFKlQKCU93bmVyVHlwZRIaChZPV05FUl9UWVBFX1VOU1BFQ0lGSUVEEAASEwoPT1dORVJfVFlQRV9VU0VSEAESFgoST1dORVJfVFlQRV9NQUNISU5FEAIqlwEKDENoYW5nZUFjdGlvbhIdChlDSEFOR0VfQUNUSU9OX1VOU1BFQ0lGSUVEEAASGQoVQ0hBTkdFX0FDVElPTl9DUkVBVEVEEAESGAoUQ0hBTkdFX0FDVElPTl9FRElURUQQAhIYChRDSEFOR0VfQUNUSU9OX1BBVVNFRBADEhkKFUNIQU5HRV9BQ1RJT05fUkVTVU1FRBAEKoABCg1TY2hlZHVsZVN0YXRlEh4KGlNDSEVEVUxFX1NUQVRFX1VOU1BFQ0lGSUVEEAASGgoWU0NIRURVTEVfU1RBVEVfRU5BQkxFRBABEhkKFVNDSEVEVUxFX1NUQVRFX1BBVVNFRBACEhgKFFNDSEVEVUxFX1NUQVRFX0VOREVEEAMq0QEKC1BhdXNlUmVhc29uEhwKGFBBVVNFX1JFQVNPTl9VTlNQRUNJRklFRBAAEhUKEVBBVVNFX1JFQVNPTl9VU0VSEAESGQoVUEFVU0VfUkVBU09OX0ZBSUxVUkVTEAISHAoYUEFVU0VfUkVBU09OX0FDQ0VTU19MT1NUEAMSGQoVUEFVU0VfUkVBU09OX0lNUE9SVEVEEAQSHwobUEFVU0VfUkVBU09OX1NPVVJDRV9ERUxFVEVEEAUSGAoUUEFVU0VfUkVBU09OX0lOVkFMSUQQBipsCgpNaXNzZWRSdW5zEhsKF01JU1NFRF9SVU5TX1VOU1BFQ0lGSUVEEAASEwoPTUlTU0VEX1JVTlNfQUxMEAESFgoSTUlTU0VEX1JVTlNfTEFURVNUEAISFAoQTUlTU0VEX1JVTlNfU0tJUBADKkcKB092ZXJsYXASFwoTT1ZFUkxBUF9VTlNQRUNJRklFRBAAEhAKDE9WRVJMQVBfV0FJVBABEhEKDU9WRVJMQVBfQUxMT1cQAmIGcHJvdG8z", [file_google_protobuf_duration, file_google_protobuf_struct, file_google_protobuf_timestamp, file_tenure_scheduler_v1_run]);
 
 /**
  * When a schedule fires.
@@ -141,14 +141,14 @@ export type Schedule = Message<"tenure.scheduler.v1.Schedule"> & {
   recordId: string;
 
   /**
-   * Unspecified: the kind's default.
+   * Unspecified on create: the kind's default, also when that changes.
    *
    * @generated from field: tenure.scheduler.v1.MissedRuns missed_runs = 8;
    */
   missedRuns: MissedRuns;
 
   /**
-   * Unspecified: the kind's default.
+   * Unspecified on create: the kind's default, also when that changes.
    *
    * @generated from field: tenure.scheduler.v1.Overlap overlap = 9;
    */
@@ -156,7 +156,7 @@ export type Schedule = Message<"tenure.scheduler.v1.Schedule"> & {
 
   /**
    * Delays each run by a stable share of this, never past the next occurrence. Whole seconds, at most a day. Unset on
-   * create: the kind's default.
+   * create: the kind's default, also when that changes.
    *
    * @generated from field: google.protobuf.Duration jitter = 10;
    */
@@ -264,6 +264,20 @@ export type Schedule = Message<"tenure.scheduler.v1.Schedule"> & {
    * @generated from field: bool catch_up = 24;
    */
   catchUp: boolean;
+
+  /**
+   * Output only. The workspace's people cannot resume, run, copy or delete it.
+   *
+   * @generated from field: bool pause_locked = 25;
+   */
+  pauseLocked: boolean;
+
+  /**
+   * Output only. Set for the schedule that its kind's `everyWorkspace` or `global` gives.
+   *
+   * @generated from field: tenure.scheduler.v1.Declared declared = 26;
+   */
+  declared?: Declared | undefined;
 };
 
 /**
@@ -272,6 +286,43 @@ export type Schedule = Message<"tenure.scheduler.v1.Schedule"> & {
  */
 export const ScheduleSchema: GenMessage<Schedule> = /*@__PURE__*/
   messageDesc(file_tenure_scheduler_v1_schedule, 1);
+
+/**
+ * How a schedule stands to the default that the config declares for it.
+ *
+ * @generated from message tenure.scheduler.v1.Declared
+ */
+export type Declared = Message<"tenure.scheduler.v1.Declared"> & {
+  /**
+   * What somebody has set, and a deploy leaves alone: any of recurrence, recurrence.time_zone, payload, missed_runs,
+   * overlap and jitter. ResetSchedule empties it.
+   *
+   * @generated from field: repeated string overridden = 1;
+   */
+  overridden: string[];
+
+  /**
+   * False: the workspace's people cannot edit, reset, pause or backfill it.
+   *
+   * @generated from field: bool editable = 2;
+   */
+  editable: boolean;
+
+  /**
+   * The workspace is outside the default's `where`, or the default has been removed. The schedule is then ended or
+   * paused, and its time is skipped.
+   *
+   * @generated from field: bool withdrawn = 3;
+   */
+  withdrawn: boolean;
+};
+
+/**
+ * Describes the message tenure.scheduler.v1.Declared.
+ * Use `create(DeclaredSchema)` to create a new message.
+ */
+export const DeclaredSchema: GenMessage<Declared> = /*@__PURE__*/
+  messageDesc(file_tenure_scheduler_v1_schedule, 2);
 
 /**
  * Something that may surprise the author of a request that succeeded.
@@ -299,7 +350,7 @@ export type Warning = Message<"tenure.scheduler.v1.Warning"> & {
  * Use `create(WarningSchema)` to create a new message.
  */
 export const WarningSchema: GenMessage<Warning> = /*@__PURE__*/
-  messageDesc(file_tenure_scheduler_v1_schedule, 2);
+  messageDesc(file_tenure_scheduler_v1_schedule, 3);
 
 /**
  * One entry of a schedule's change log.
@@ -366,7 +417,7 @@ export type ScheduleChange = Message<"tenure.scheduler.v1.ScheduleChange"> & {
  * Use `create(ScheduleChangeSchema)` to create a new message.
  */
 export const ScheduleChangeSchema: GenMessage<ScheduleChange> = /*@__PURE__*/
-  messageDesc(file_tenure_scheduler_v1_schedule, 3);
+  messageDesc(file_tenure_scheduler_v1_schedule, 4);
 
 /**
  * @generated from message tenure.scheduler.v1.ScheduleChange.Field
@@ -397,7 +448,7 @@ export type ScheduleChange_Field = Message<"tenure.scheduler.v1.ScheduleChange.F
  * Use `create(ScheduleChange_FieldSchema)` to create a new message.
  */
 export const ScheduleChange_FieldSchema: GenMessage<ScheduleChange_Field> = /*@__PURE__*/
-  messageDesc(file_tenure_scheduler_v1_schedule, 3, 0);
+  messageDesc(file_tenure_scheduler_v1_schedule, 4, 0);
 
 /**
  * The record of a pause.
@@ -428,7 +479,7 @@ export type Pause = Message<"tenure.scheduler.v1.Pause"> & {
  * Use `create(PauseSchema)` to create a new message.
  */
 export const PauseSchema: GenMessage<Pause> = /*@__PURE__*/
-  messageDesc(file_tenure_scheduler_v1_schedule, 4);
+  messageDesc(file_tenure_scheduler_v1_schedule, 5);
 
 /**
  * Whose cron it is. Systems read the same text differently.
