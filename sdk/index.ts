@@ -25,6 +25,7 @@ export { availabilityGate, preview, schedules } from "./schedules.ts";
 export { dispatchOnce } from "./dispatch.ts";
 export { migrate } from "./migrate.ts";
 export { startScheduler } from "./scheduler.ts";
+export { serve, type ServeOptions } from "./serve.ts";
 export type { Running, StartOptions } from "./service-process.ts";
 export { startWorker } from "./worker.ts";
 

@@ -4,9 +4,9 @@ import { OperatorProvider } from "../libs/shared/auth/operators.ts";
 import { authSettings } from "../libs/shared/auth/settings.ts";
 import { openDatabase } from "../libs/shared/database/database.ts";
 import { GetSchedulingHealthResponseSchema } from "../libs/shared/gen/tenure/scheduler/v1/scheduler_service_pb.ts";
-import { startRpcServer } from "../libs/shared/rpc/server.ts";
+import { type Api, type RpcServerOptions, startRpcServer } from "../libs/shared/rpc/server.ts";
 import { serverSettings } from "../libs/shared/rpc/settings.ts";
-import { readSettings } from "../libs/shared/settings.ts";
+import { readSettings, type Settings } from "../libs/shared/settings.ts";
 import { AvailabilityGate } from "../libs/shared/workspaces/gate.ts";
 import { Dispatcher } from "../services/scheduler/dispatch/dispatcher.ts";
 import { registerGauges } from "../services/scheduler/dispatch/gauges.ts";
@@ -18,45 +18,61 @@ import { schedulerService } from "../services/scheduler/rpc/scheduler-service.ts
 import { twoPhaseIfWritten } from "../services/scheduler/runs/two-phase.ts";
 import type { Config } from "./config.ts";
 import { resolveConfig } from "./resolve-config.ts";
-import { checkDatabase, openRunRuntime, runSettings } from "./run-runtime.ts";
+import { checkDatabase, openRunRuntime, type RunRuntime, runSettings } from "./run-runtime.ts";
 import { schedules } from "./schedules.ts";
-import { type Running, type StartOptions, startProcess } from "./service-process.ts";
+import { type Running, type ServiceProcess, type StartOptions, startProcess } from "./service-process.ts";
 
-const settingGroups = { ...runSettings, server: serverSettings(7420), auth: authSettings };
+export const schedulerSettings = { ...runSettings, server: serverSettings(7420), auth: authSettings };
 
 /** Starts the scheduler's RPCs, the modules' RPCs, the console and the dispatcher in this process. */
 export async function startScheduler(config: Config, options: StartOptions = {}): Promise<Running & { url: string }> {
-  const settings = readSettings(settingGroups, options.env ?? process.env);
   const resolved = resolveConfig(config);
-  const { workspaces, modules } = resolved;
+  const settings = readSettings(schedulerSettings, options.env ?? process.env);
 
   return startProcess("scheduler", settings, options, async (host) => {
-    const { log } = host;
-    const operators = resolved.auth.operators && new OperatorProvider(resolved.auth.operators, settings.auth, log);
-    const { store, queue, deadLetters, checks } = await openRunRuntime(host, resolved, settings);
-    const readiness = await host.watch(checks);
-    await checkDatabase(store, resolved);
-    // Calls have a pool of their own, so that those which wait for a lock cannot stop the dispatcher.
-    const db = await openDatabase({
-      url: settings.database.url,
-      password: resolved.databasePassword,
-      mustWrite: true,
-      // A module's call may write your tables beside its own, as `onPost` does.
-      closingOnCitus: twoPhaseIfWritten,
-      size: settings.poolSize,
-      // One workspace's calls cannot take them all, however long they wait.
-      reserve: { groups: Math.floor(settings.poolSize / 5), members: 0 },
-      // Without the limit, a few calls that wait for one locked schedule would take the whole pool.
-      transactionSettings: { jit: "off", lock_timeout: "10s", statement_timeout: "30s" },
-    });
-    host.onStop(() => db.close());
-    await Promise.all([queue.prepare(resolved.kinds.keys()), deadLetters.prepare()]).catch((err: unknown) => {
-      log.warn({ err }, "NATS is unavailable; calls will be served, and runs will wait for it");
-    });
+    const runtime = await openRunRuntime(host, resolved, settings);
+    const readiness = await host.watch(runtime.checks);
+    await checkDatabase(runtime.store, resolved);
+    const url = await runScheduler(host, config, settings, { ...runtime, readiness });
+    host.log.info({ url, kinds: [...resolved.kinds.keys()] }, "scheduler ready");
+    return { url };
+  });
+}
 
-    const dispatcher = new Dispatcher(store, queue);
-    registerGauges(host.registry, store, dispatcher, deadLetters);
-    const server = await startRpcServer({
+/** Opens the port, on which `others` are served too, and starts the dispatcher. Returns the port's URL. */
+export async function runScheduler(
+  host: ServiceProcess,
+  config: Config,
+  settings: Settings<typeof schedulerSettings>,
+  { store, queue, deadLetters, readiness }: RunRuntime & Pick<RpcServerOptions, "readiness">,
+  ...others: Api[]
+): Promise<string> {
+  const { log } = host;
+  const resolved = resolveConfig(config);
+  const { workspaces, modules } = resolved;
+  const operators = resolved.auth.operators && new OperatorProvider(resolved.auth.operators, settings.auth, log);
+  // Calls have a pool of their own, so that those which wait for a lock cannot stop the dispatcher.
+  const db = await openDatabase({
+    url: settings.database.url,
+    password: resolved.databasePassword,
+    mustWrite: true,
+    // A module's call may write your tables beside its own, as `onPost` does.
+    closingOnCitus: twoPhaseIfWritten,
+    size: settings.poolSize,
+    // One workspace's calls cannot take them all, however long they wait.
+    reserve: { groups: Math.floor(settings.poolSize / 5), members: 0 },
+    // Without the limit, a few calls that wait for one locked schedule would take the whole pool.
+    transactionSettings: { jit: "off", lock_timeout: "10s", statement_timeout: "30s" },
+  });
+  host.onStop(() => db.close());
+  await Promise.all([queue.prepare(resolved.kinds.keys()), deadLetters.prepare()]).catch((err: unknown) => {
+    log.warn({ err }, "NATS is unavailable; calls will be served, and runs will wait for it");
+  });
+
+  const dispatcher = new Dispatcher(store, queue);
+  registerGauges(host.registry, store, dispatcher, deadLetters);
+  const server = await startRpcServer(
+    {
       settings: settings.server,
       services: [
         schedulerService(resolved, readiness),
@@ -73,15 +89,15 @@ export async function startScheduler(config: Config, options: StartOptions = {})
       readiness,
       healthBody: (state) =>
         toJson(GetSchedulingHealthResponseSchema, toHealthMessage(state), { alwaysEmitImplicit: true }),
-    });
+    },
+    ...others,
+  );
 
-    const stopping = new AbortController();
-    const dispatching = dispatcher.run(stopping.signal);
-    host.onStop(async () => {
-      stopping.abort();
-      await Promise.all([dispatching, server.close()]);
-    });
-    log.info({ url: server.url, kinds: [...resolved.kinds.keys()] }, "scheduler ready");
-    return { url: server.url };
+  const stopping = new AbortController();
+  const dispatching = dispatcher.run(stopping.signal);
+  host.onDrain(() => {
+    stopping.abort();
+    return Promise.all([dispatching, server.close()]);
   });
+  return server.url;
 }

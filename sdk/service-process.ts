@@ -30,6 +30,8 @@ export interface ServiceProcess {
   registry: Registry;
   /** Registers a clean-up. They run last to first: on stop, or when the start fails half way. */
   onStop: (cleanUp: () => Promise<void>) => void;
+  /** Registers the end of some work in flight. These run side by side, so that their waits overlap, before any clean-up. */
+  onDrain: (drain: () => Promise<unknown>) => void;
   /**
    * Names the dependencies, opens the metrics port if one is set, and waits for as long as the database is down. Call it
    * before the first statement.
@@ -48,10 +50,15 @@ export async function startProcess<Result>(
   const registry = options.registry ?? new Registry();
   let serving = false;
   const log = (options.log ?? createLogger(settings.logLevel)).child({ process: name });
+  const drains: (() => Promise<unknown>)[] = [];
+  async function drainAll(): Promise<void> {
+    await Promise.all(drains.map((drain) => drain()));
+  }
   const result = await start({
     log,
     registry,
     onStop: (cleanUp) => starting.defer(cleanUp),
+    onDrain: (drain) => void drains.push(drain),
     async watch(checks) {
       const readiness = readinessOf(checks);
       const { host, port } = settings.metrics;
@@ -60,7 +67,7 @@ export async function startProcess<Result>(
       await waitForDatabase(checks.database, log, options.signal);
       return readiness;
     },
-  });
+  }).finally(() => starting.defer(drainAll));
   const running = starting.move();
   serving = true;
   // Registered last, so a process stops being ready before it begins to drain.

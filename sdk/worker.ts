@@ -1,35 +1,48 @@
 import { openDatabase } from "../libs/shared/database/database.ts";
-import { readSettings } from "../libs/shared/settings.ts";
+import { readSettings, type Settings } from "../libs/shared/settings.ts";
 import { hasHandler } from "../services/scheduler/kinds/kind.ts";
 import { connectionReserve, consumeKinds, workerSettings } from "../services/scheduler/worker/worker.ts";
 import type { Config } from "./config.ts";
 import { resolveConfig } from "./resolve-config.ts";
-import { checkDatabase, openRunRuntime, runSettings } from "./run-runtime.ts";
+import { checkDatabase, openRunRuntime, type RunRuntime, runSettings } from "./run-runtime.ts";
 import { schedules } from "./schedules.ts";
-import { type Running, type StartOptions, startProcess } from "./service-process.ts";
+import { type Running, type ServiceProcess, type StartOptions, startProcess } from "./service-process.ts";
 
-/** Starts consuming, in this process, every kind that has a handler. */
+const groups = { ...runSettings, worker: workerSettings };
+
+/** Starts running, in this process, every kind that has a handler. */
 export async function startWorker(config: Config, options: StartOptions = {}): Promise<Running> {
-  const settings = readSettings({ ...runSettings, worker: workerSettings }, options.env ?? process.env);
   const resolved = resolveConfig(config);
+  const kinds = [...resolved.kinds.values()].filter(hasHandler).map(({ name }) => name);
+  const settings = readSettings(groups, options.env ?? process.env);
 
   return startProcess("worker", settings, options, async (host) => {
-    const { checks, ...runtime } = await openRunRuntime(host, resolved, settings);
-    const handlerDb = await openDatabase({
-      url: settings.database.url,
-      password: resolved.databasePassword,
-      mustWrite: true,
-      size: settings.poolSize,
-      reserve: connectionReserve(settings.poolSize, resolved.kinds),
-    });
-    host.onStop(() => handlerDb.close());
-    await host.watch(checks);
+    const runtime = await openRunRuntime(host, resolved, settings);
+    await host.watch(runtime.checks);
     await checkDatabase(runtime.store, resolved);
-    const tools = { db: handlerDb, schedules: schedules(config), workspaces: resolved.workspaces };
-    host.onStop(consumeKinds({ ...runtime, tools }, settings.worker));
-    const kinds = [...resolved.kinds.values()].filter(hasHandler).map(({ name }) => name);
+    await runHandlers(host, config, settings, runtime);
     host.log.info({ kinds }, "worker ready");
     if (kinds.length === 0) host.log.warn("no kind in the config has a handler, so this worker has nothing to do");
     return {};
   });
+}
+
+/** Opens the handlers' pool, and starts taking their runs. */
+export async function runHandlers(
+  host: ServiceProcess,
+  config: Config,
+  settings: Settings<typeof groups>,
+  { store, queue, deadLetters }: RunRuntime,
+): Promise<void> {
+  const { kinds, workspaces, databasePassword } = resolveConfig(config);
+  const db = await openDatabase({
+    url: settings.database.url,
+    password: databasePassword,
+    mustWrite: true,
+    size: settings.poolSize,
+    reserve: connectionReserve(settings.poolSize, kinds),
+  });
+  host.onStop(() => db.close());
+  const tools = { db, schedules: schedules(config), workspaces };
+  host.onDrain(consumeKinds({ store, queue, deadLetters, tools }, settings.worker));
 }

@@ -4,6 +4,8 @@ import { messageOf, TenureError } from "./errors.ts";
 
 export type Environment = Readonly<Record<string, string | undefined>>;
 
+export type Settings<Groups extends Record<string, z.ZodType>> = { [Name in keyof Groups]: z.output<Groups[Name]> };
+
 /**
  * Reads several groups of settings and reports every fault at once. A group is a schema over the environment that
  * lives beside the code it configures. Values are trimmed, and an empty one counts as unset.
@@ -11,14 +13,18 @@ export type Environment = Readonly<Record<string, string | undefined>>;
 export function readSettings<Groups extends Record<string, z.ZodType>>(
   groups: Groups,
   env: Environment,
-): { [Name in keyof Groups]: z.output<Groups[Name]> } {
+): Settings<Groups> {
   const values = Object.fromEntries(Object.entries(env).map(([name, value]) => [name, value?.trim() || undefined]));
   const result = z.object(groups).safeParse(Object.fromEntries(Object.keys(groups).map((group) => [group, values])), {
     error: (issue) => (issue.code === "invalid_type" && issue.input === undefined ? "is not set" : undefined),
   });
-  if (result.success) return result.data as { [Name in keyof Groups]: z.output<Groups[Name]> };
+  if (result.success) return result.data as Settings<Groups>;
   const faults = result.error.issues.map((issue) => `  ${[...issue.path.slice(1, 2), issue.message].join(": ")}`);
-  throw new TenureError("invalid_argument", "invalid_settings", `Fix these settings:\n${faults.join("\n")}`);
+  throw new TenureError(
+    "invalid_argument",
+    "invalid_settings",
+    `Fix these settings:\n${[...new Set(faults)].join("\n")}`,
+  );
 }
 
 /** A setting that holds a whole number in a range. */

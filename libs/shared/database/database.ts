@@ -16,16 +16,16 @@ export type Transaction = DatabaseTransactionConnection;
 /** A pool or a transaction. */
 export type Queries = CommonQueryMethods;
 
+export const databaseUrlSetting = z.string().superRefine((url, context) => {
+  try {
+    readDatabaseUrl(url);
+  } catch (error) {
+    context.addIssue(messageOf(error));
+  }
+});
+
 export const databaseSettings = z
-  .object({
-    TENURE_DATABASE_URL: z.string().superRefine((url, context) => {
-      try {
-        readDatabaseUrl(url);
-      } catch (error) {
-        context.addIssue(messageOf(error));
-      }
-    }),
-  })
+  .object({ TENURE_DATABASE_URL: databaseUrlSetting })
   .transform((env) => ({ url: env.TENURE_DATABASE_URL }));
 
 /** Where a database is, and how to log in to it. */

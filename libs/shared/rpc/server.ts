@@ -14,9 +14,13 @@ import type { ServerSettings } from "./settings.ts";
 
 const drainMs = 20_000;
 
-export interface RpcServerOptions extends CallDependencies {
-  settings: ServerSettings;
+/** Services that share a pool and a way to check tokens. */
+export interface Api extends CallDependencies {
   services: readonly Service[];
+}
+
+export interface RpcServerOptions extends Api {
+  settings: ServerSettings;
   readiness(): Promise<Readiness>;
   /** The body of `GET /healthz`. Default: the readiness itself. */
   healthBody?(readiness: Readiness): unknown;
@@ -30,9 +34,13 @@ export interface RpcServer {
   close(): Promise<void>;
 }
 
-/** gRPC, gRPC-Web and Connect on one port, with gRPC's health and reflection services and `GET /healthz`. */
-export async function startRpcServer(options: RpcServerOptions): Promise<RpcServer> {
-  const { settings, services } = options;
+/**
+ * gRPC, gRPC-Web and Connect on one port, with gRPC's health and reflection services and `GET /healthz`. `others` are
+ * served on the same port.
+ */
+export async function startRpcServer(options: RpcServerOptions, ...others: Api[]): Promise<RpcServer> {
+  const { settings } = options;
+  const apis = [options, ...others];
   const closing = new AbortController();
 
   async function requireAnyToken(context: HandlerContext): Promise<void> {
@@ -42,9 +50,9 @@ export async function startRpcServer(options: RpcServerOptions): Promise<RpcServ
   }
 
   function routes(router: ConnectRouter): void {
-    const descs = services.map(({ desc }) => desc);
+    const descs = apis.flatMap(({ services }) => services.map(({ desc }) => desc));
     const names = descs.map(({ typeName }) => typeName);
-    for (const service of services) mountService(router, service, options);
+    for (const api of apis) for (const service of api.services) mountService(router, service, api);
     mountHealth(router, names, () => options.readiness(), closing.signal);
     mountReflection(router, [...descs, Health], requireAnyToken);
     router.handlers.splice(0, Infinity, ...router.handlers.map(countingValues).map(withPlainGrpcMessage));
