@@ -29,6 +29,11 @@ export interface WorkspaceFields {
   timeZone?: string;
 }
 
+/** The run's PostgreSQL. `pool` is the superuser's, and is kept, as connecting costs more than most statements do. */
+type Server = PostgresUrls & { pool: pg.Pool };
+
+let shared: Promise<Server> | undefined;
+
 const workspacesTable = `
   create schema platform;
   create table platform.workspaces (
@@ -43,14 +48,16 @@ const drawFirstKey = sql.unsafe`
   select setval(to_regclass('tenure.schedules_key_seq'), 1 + floor(random() * 2 ^ 51)::bigint)`;
 
 /** A new database with `platform.workspaces`. It is dropped after the test file, unless `drop` comes sooner. */
-export async function createTestDatabase(
-  options: { migrations?: readonly MigrationSet[] } = {},
-): Promise<TestDatabase> {
-  const server = await sharedPostgres();
+export async function createTestDatabase({
+  migrations = [],
+}: {
+  migrations?: readonly MigrationSet[];
+} = {}): Promise<TestDatabase> {
+  const server = await (shared ??= connectToShared());
   const name = `test_${randomBytes(8).toString("hex")}`;
-  const url = await copyDatabase(server, await templateWith(server, options.migrations ?? []), name);
+  const url = await copyDatabase(server, await templateWith(server, migrations), name);
   const db = await openDatabase({ url });
-  await db.pool.query(drawFirstKey);
+  if (migrations.length > 0) await db.pool.query(drawFirstKey);
 
   let dropped: Promise<void> | undefined;
   const drop = (): Promise<void> => (dropped ??= db.close().then(() => dropDatabase(server, name)));
@@ -74,31 +81,35 @@ export async function setWorkspace(db: Database, id: string, fields: WorkspaceFi
     returning id`);
 }
 
-async function sharedPostgres(): Promise<PostgresUrls> {
+async function connectToShared(): Promise<Server> {
   const answer = (await json(connect(inject("postgresSocket")))) as PostgresUrls | { error: string };
   if ("error" in answer) throw new Error(answer.error);
-  return answer;
+  const pool = new pg.Pool({ connectionString: answer.admin, max: 3, idleTimeoutMillis: 0, allowExitOnIdle: true });
+  return { ...answer, pool: pool.on("error", () => {}) };
 }
 
 /** Returns the copy's URL, for its owner. */
-async function copyDatabase({ admin, owner }: PostgresUrls, template: string, name: string): Promise<string> {
+async function copyDatabase({ pool, owner }: Server, template: string, name: string): Promise<string> {
   const url = new URL(name, owner);
-  await queryOnce(admin, `create database ${name} template ${template} owner ${url.username} strategy file_copy`);
+  await pool.query(`create database ${name} template ${template} owner ${url.username} strategy file_copy`);
   return url.href;
 }
 
 /** The name of a database with these migrations, to copy. The first test that asks makes it, while others wait. */
-async function templateWith(server: PostgresUrls, sets: readonly MigrationSet[]): Promise<string> {
+async function templateWith(server: Server, sets: readonly MigrationSet[]): Promise<string> {
   const contents = sets.map(({ name, directory }) => [
     name,
     readdirSync(directory).map((file) => [file, readFileSync(join(fileURLToPath(directory), file), "utf8")]),
   ]);
   const template = `template_${hash("sha1", JSON.stringify(contents))}`;
+  const exists = async () =>
+    (await server.pool.query("select from pg_database where datname = $1", [template])).rowCount;
+  if (await exists()) return template;
   const admin = new pg.Client(server.admin).on("error", () => {});
   await admin.connect();
   try {
     await admin.query("select pg_advisory_lock(hashtextextended($1, 0))", [template]);
-    if ((await admin.query("select from pg_database where datname = $1", [template])).rowCount) return template;
+    if (await exists()) return template;
     const draft = `draft_${randomBytes(8).toString("hex")}`;
     const url = await copyDatabase(server, "template0", draft);
     await queryOnce(url, workspacesTable);
@@ -113,7 +124,7 @@ async function templateWith(server: PostgresUrls, sets: readonly MigrationSet[])
   }
 }
 
-async function dropDatabase({ admin, pooler }: PostgresUrls, name: string): Promise<void> {
+async function dropDatabase({ pool, pooler }: Server, name: string): Promise<void> {
   try {
     if (pooler !== undefined) {
       await expectNoConnections(async () => {
@@ -123,15 +134,14 @@ async function dropDatabase({ admin, pooler }: PostgresUrls, name: string): Prom
       await queryOnce(pooler, `kill ${name}`);
     }
     await expectNoConnections(async () => {
-      const backends = await queryOnce<{ query: string }>(
-        admin,
+      const { rows: backends } = await pool.query<{ query: string }>(
         "select query from pg_stat_activity where datname = $1 and backend_type = 'client backend'",
         [name],
       );
       return backends.map(({ query }) => query);
     });
   } finally {
-    await queryOnce(admin, `drop database ${name} with (force)`);
+    await pool.query(`drop database ${name} with (force)`);
   }
 }
 
