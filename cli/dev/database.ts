@@ -4,18 +4,24 @@ import { pathToFileURL } from "node:url";
 import { promisify } from "node:util";
 import { sql } from "slonik";
 import type { Database, Queries, Transaction } from "../../libs/shared/database/database.ts";
+import { migrationsSchema } from "../../libs/shared/database/migrations.ts";
 import { typed } from "../../libs/shared/database/statements.ts";
 import { messageOf, TenureError } from "../../libs/shared/errors.ts";
 import { recordColumns, type Workspace } from "../../libs/shared/workspaces/records.ts";
+import type { Config } from "../../sdk/index.ts";
 import { findPostgres, serverEnvironment } from "./servers/programs.ts";
 
 export const demoWorkspace = "demo";
 
-/** Runs the files in one transaction, unless the database already has a table: then they ran on an earlier start. */
+/**
+ * What stands in for a config that is not written yet. Its workspace record lies among Tenure's own bookkeeping, where
+ * neither the app's migrations nor `tenure init` will meet it.
+ */
+export const standInConfig: Config = { workspaces: `${migrationsSchema}.dev_workspaces` };
+
+/** Runs the files in one transaction, unless an earlier start came as far as this, which the schema `tenure` shows. */
 export async function loadSqlOnce(db: Database, files: readonly string[]): Promise<boolean> {
-  const used = await db.pool.exists(
-    sql.unsafe`select from pg_tables where schemaname not in ('pg_catalog', 'information_schema')`,
-  );
+  const used = await db.pool.exists(sql.unsafe`select from pg_namespace where nspname = 'tenure'`);
   if (used || files.length === 0) return false;
   // psql, because a dump has commands and COPY data that only it can read.
   const psql = join(await findPostgres(), "psql");
@@ -23,7 +29,8 @@ export async function loadSqlOnce(db: Database, files: readonly string[]): Promi
   const env = { ...serverEnvironment(psql), PGPASSWORD: url.password };
   url.password = "";
   const args = ["--no-psqlrc", "--quiet", "--single-transaction", "--set=ON_ERROR_STOP=1", url.href];
-  await promisify(execFile)(psql, [...args, ...files.map((file) => `--file=${file}`)], {
+  const markUsed = "--command=create schema if not exists tenure";
+  await promisify(execFile)(psql, [...args, ...files.map((file) => `--file=${file}`), markUsed], {
     env,
     maxBuffer: Infinity,
   }).catch((cause: Error & { stderr?: string }) => {
