@@ -31,10 +31,12 @@ const byDefault =
 const notStopped =
   "A schedule that is behind goes on to its next overdue occurrence. To stop that, use `tenure bulk pause` first.";
 
+const notLocked = "A schedule that was paused already keeps its own pause. To lock that too, use `tenure bulk lock`.";
+
 export function addBulkCommands(program: Command): void {
   const bulk = program
     .command("bulk")
-    .description("retry, cancel, pause or resume all that matches, across workspaces");
+    .description("retry, cancel, pause, lock or resume all that matches, across workspaces");
   const add = (name: string, description: string, example: string): Command =>
     withExamples(withSignature(bulk.command(name).description(description)), `tenure bulk ${name} ${example}`).option(
       "--yes",
@@ -69,14 +71,30 @@ export function addBulkCommands(program: Command): void {
     },
   );
 
-  withScheduleFilter(add("pause", "pause enabled schedules", "--kind billing -w acme --note disputed --yes")).action(
-    async (options: Options) => {
+  withScheduleFilter(
+    add("pause", "pause enabled schedules, and lock those pauses", "--kind billing -w acme --note disputed --yes"),
+  )
+    .option("--no-lock", "let the workspace's people resume them")
+    .action(async (options: Options & { lock: boolean }) => {
       await using operator = await connectOperator();
-      await runAction(options, options.yes === true, { noun: "schedule", done: "Paused" }, (request) =>
-        pauseSchedules(operator, { ...request, filter: scheduleFilterOf(options) }),
+      const also = options.lock ? notLocked : undefined;
+      await runAction(options, options.yes === true, { noun: "schedule", done: "Paused", also }, (request) =>
+        pauseSchedules(operator, { ...request, filter: scheduleFilterOf(options), locked: options.lock }),
       );
-    },
-  );
+    });
+
+  for (const [name, done, description] of [
+    ["lock", "Locked", "keep a workspace's people from resuming or running what is paused"],
+    ["unlock", "Unlocked", "let them again; it stays paused"],
+  ] as const) {
+    withPauseFilter(add(name, description, "-w acme --yes")).action(async (options: Options) => {
+      await using operator = await connectOperator();
+      const filter = { ...scheduleFilterOf(options), state: "paused" as const };
+      await runAction(options, options.yes === true, { noun: "pause", done }, (request) =>
+        pauseSchedules(operator, { ...request, filter, locked: name === "lock" }),
+      );
+    });
+  }
 
   withPauseFilter(
     add(

@@ -168,7 +168,7 @@ async function showSchedules(options: Options): Promise<void> {
       each.workspaceId,
       each.id,
       each.kind,
-      each.pauseReason ? `paused (${each.pauseReason})` : each.state,
+      each.pauseReason ? `paused (${each.pauseReason}${each.pauseLocked ? ", locked" : ""})` : each.state,
       formatTime(each.nextRunTime) + (each.nextRunTime ? stoppedBy(each, obstacles) : ""),
       formatTime(each.updateTime),
     ]),

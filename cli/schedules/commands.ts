@@ -51,7 +51,14 @@ export function addScheduleCommands(program: Command): void {
   defineCreate(add("create", "save a schedule"));
   defineUpdate(add("update <id>", "change what the options name, and leave the rest"));
   addImportCommand(schedules);
-  add("pause <id>", "stop a schedule from firing", "pause close -w acme")
+  add(
+    "pause <id>",
+    "stop a schedule from firing",
+    "pause close -w acme",
+    "pause close -w acme --lock --note downgraded",
+  )
+    .option("--lock", "keep the workspace's people from resuming or running it (default for an operator)")
+    .option("--no-lock", "let them, also if it is locked now")
     .option("--note <text>", "why, for the change log")
     .action(pause);
   add("resume <id>", "let it fire again, and run what it still owes", "resume close -w acme")
@@ -96,9 +103,12 @@ async function show(scheduleId: string, options: Common & TimelineRange): Promis
   if (schedule !== undefined && !options.json) await printTimeline(client, schedule, options);
 }
 
-async function pause(scheduleId: string, { note, ...options }: Common & { note?: string }): Promise<void> {
+async function pause(
+  scheduleId: string,
+  { note, lock, ...options }: Common & { note?: string; lock?: boolean },
+): Promise<void> {
   const { client, workspaceId } = connect(options.workspace);
-  printSchedule((await client.pauseSchedule({ workspaceId, scheduleId, note })).schedule, options.json);
+  printSchedule((await client.pauseSchedule({ workspaceId, scheduleId, note, locked: lock })).schedule, options.json);
 }
 
 interface ResumeOptions extends Common {

@@ -108,9 +108,9 @@ export function outcomeOf(run: Run): string {
   return notes.filter(Boolean).join("; ");
 }
 
-function stateOf({ state, pauseReason }: Schedule): string {
+function stateOf({ state, pauseReason, pauseLocked }: Schedule): string {
   const word = wordOf(ScheduleStateSchema, state);
-  return pauseReason ? `${word} (${wordOf(PauseReasonSchema, pauseReason)})` : word;
+  return pauseReason ? `${word} (${wordOf(PauseReasonSchema, pauseReason)}${pauseLocked ? ", locked" : ""})` : word;
 }
 
 export function wordOf(desc: { value: Record<number, { localName: string }> }, value: number): string {

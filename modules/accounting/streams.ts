@@ -144,7 +144,10 @@ export async function deleteStream(scope: ModuleScope, id: string): Promise<void
   }
   if (unused) await deleteBatchRow(scope, current);
   await deleteStreamRow(scope, id);
-  await scope.schedules.delete(scope.tx, { workspaceId: scope.workspaceId, scheduleId: id });
+  // It names no caller, because the permission to delete streams is enough. The refusal undoes it with the transaction.
+  const { pauseLocked } = await scope.schedules.delete(scope.tx, { workspaceId: scope.workspaceId, scheduleId: id });
+  if (pauseLocked && scope.caller)
+    throw new TenureError("permission_denied", "pause_locked", "The stream's pause is locked, so it cannot be deleted");
 }
 
 function toStream(row: StreamRow, schedule: Schedule): Stream {

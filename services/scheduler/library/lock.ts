@@ -1,9 +1,10 @@
 import { type FragmentSqlToken, sql } from "slonik";
 import { type Queryable, queryJson } from "../../../libs/shared/database/queryable.ts";
 import { TenureError } from "../../../libs/shared/errors.ts";
-import type { Workspace } from "../../../libs/shared/workspaces/records.ts";
+import { isSuspended, requireAvailable, type Workspace } from "../../../libs/shared/workspaces/records.ts";
 import { type Kind, kindOrDefault } from "../kinds/kind.ts";
 import { requireUnfenced } from "../runs/fence.ts";
+import { requireSource } from "../schedules/pauses.ts";
 import { selectStored, type StoredSchedule } from "../schedules/rows.ts";
 import {
   isErasing,
@@ -13,8 +14,9 @@ import {
   requireOneTransaction,
   requireOpenTo,
   type ScheduleScope,
+  workspaceForInsert,
 } from "./context.ts";
-import { requireOperator } from "./permissions.ts";
+import { requireOperator, requireUnlocked } from "./permissions.ts";
 import { parseScheduleId, scheduleNotFound } from "./read.ts";
 
 export interface Locked {
@@ -43,6 +45,16 @@ export async function lockForChange(
     throw new TenureError("failed_precondition", "unknown_kind", `The config does not declare the kind ${kind.name}`);
   }
   return { schedule, kind, now };
+}
+
+/** Locks a schedule that is to be given runs by hand. In a suspended workspace, those must be able to start. */
+export async function lockForRuns(context: LibraryContext, tx: Queryable, scope: ScheduleScope): Promise<Locked> {
+  const workspace = await workspaceForInsert(context, tx, scope);
+  const locked = await lockForChange(context, tx, workspace, scope);
+  if (isSuspended(workspace) && locked.kind.whileSuspended !== "run") requireAvailable(workspace, workspace.id);
+  requireUnlocked(scope.caller, locked.schedule);
+  requireSource(locked.schedule);
+  return locked;
 }
 
 /** Locks in order of id, so that two calls cannot deadlock. */

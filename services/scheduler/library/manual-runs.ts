@@ -8,7 +8,7 @@ import { takeFromHistory } from "../runs/by-hand.ts";
 import { countOpenRuns, enqueueRuns, maxOpenRuns, type QueuedRun } from "../runs/queueing.ts";
 import { shownName } from "../schedules/changes.ts";
 import { isKeptRun } from "../schedules/deleted.ts";
-import { requireSource, unreadableTiming } from "../schedules/pauses.ts";
+import { unreadableTiming } from "../schedules/pauses.ts";
 import { type Position, readableOccurrences } from "../schedules/position.ts";
 import { savePositions } from "../schedules/rows.ts";
 import type { RunRecord } from "../schedules/run-record.ts";
@@ -16,7 +16,7 @@ import { neighboursOf } from "../schedules/timing.ts";
 import { type LibraryContext, type ScheduleScope, type Scope, workspaceForInsert } from "./context.ts";
 import { runIdSchema, selectRuns } from "./history.ts";
 import { idSchema } from "./input.ts";
-import { lockForChange } from "./lock.ts";
+import { lockForRuns } from "./lock.ts";
 
 export interface TriggerRequest extends ScheduleScope {
   /** A repeat with the same one returns the first call's run. */
@@ -30,16 +30,14 @@ export async function triggerSchedule(
   request: TriggerRequest,
 ): Promise<RunRecord> {
   const requestId = parseInput(idSchema.optional(), request.requestId, "requestId") || null;
-  const workspace = await workspaceForInsert(context, tx, request);
-  const { schedule, now } = await lockForChange(context, tx, workspace, request);
+  const { schedule, now } = await lockForRuns(context, tx, request);
   if (requestId !== null) {
     const same = sql.fragment`
       r.schedule_id = ${schedule.id}::text and r.request_id = ${requestId}::text
       and tenure.is_run_of(r.id, ${schedule.key}::text::bigint)`;
-    const [earlier] = await selectRuns(tx, workspace.id, same, 1, request.caller);
+    const [earlier] = await selectRuns(tx, schedule.workspaceId, same, 1, request.caller);
     if (earlier !== undefined) return earlier;
   }
-  requireSource(schedule);
   const occurrences = readableOccurrences(schedule);
   if (occurrences === undefined) throw unreadableTiming();
   await requireRoomFor(tx, schedule, 1);
@@ -84,8 +82,7 @@ export async function retryRun(context: LibraryContext, tx: Queryable, request: 
   if (run === undefined || (request.scheduleId && request.scheduleId !== run.scheduleId)) {
     throw new TenureError("not_found", "run_not_found", `This workspace has no run ${runId}`, { field: "run_id" });
   }
-  const { schedule } = await lockForChange(context, tx, workspace, { ...request, scheduleId: run.scheduleId });
-  requireSource(schedule);
+  const { schedule } = await lockForRuns(context, tx, { ...request, scheduleId: run.scheduleId });
   await requireRoomFor(tx, schedule, 1);
   const taken = await takeFromHistory(tx, schedule, sql.fragment`r.id = ${runId}::text::uuid`, 1);
   const reopened = taken.map((each) => ({ ...each, trigger: "retry" as const }));

@@ -1,6 +1,9 @@
 import { sql } from "slonik";
+import { z } from "zod";
+import { isOperator } from "../../../libs/shared/auth/caller.ts";
 import type { Queryable } from "../../../libs/shared/database/queryable.ts";
 import { parseInput } from "../../../libs/shared/parse-input.ts";
+import { activeTimeOf } from "../schedules/account.ts";
 import { secondPause } from "../schedules/changes.ts";
 import { canPause } from "../schedules/pauses.ts";
 import { paused } from "../schedules/position.ts";
@@ -18,19 +21,44 @@ import {
 } from "./context.ts";
 import { authorOf, idSchema, type Noted } from "./input.ts";
 import { lockForChange, lockWhere } from "./lock.ts";
+import { denied, requireUnlocked } from "./permissions.ts";
 import { readSchedule } from "./read.ts";
 
+interface PauseRequest extends ScheduleScope, Noted {
+  /**
+   * Locks the pause against the workspace's people, or unlocks it, also if the schedule is paused already. A person can do
+   * neither. By default an operator's pause is locked, and anybody else's leaves the lock as it is.
+   */
+  locked?: boolean;
+}
+
 /** Clears the next occurrence. A run that is already queued may still execute, and what is overdue waits for the resume. */
-export async function pauseSchedule(
-  context: LibraryContext,
-  tx: Queryable,
-  request: ScheduleScope & Noted,
-): Promise<Schedule> {
+export async function pauseSchedule(context: LibraryContext, tx: Queryable, request: PauseRequest): Promise<Schedule> {
+  const { caller } = request;
   const author = authorOf(request);
+  const asked = parseInput(z.boolean().optional(), request.locked, "locked");
+  if (asked && caller?.type === "user") throw denied("Only a service or an operator can lock a pause");
   const workspace = await workspaceForChange(context, tx, request);
   const { schedule, now } = await lockForChange(context, tx, workspace, request);
-  if (canPause(schedule, "user")) await savePositions(tx, [paused(schedule, "user", now, author)]);
-  else if (schedule.state === "paused") await secondPause(tx, schedule, request.caller?.subject ?? "");
+  if (asked === false) requireUnlocked(caller, schedule);
+  const wasLocked = schedule.pauseLocked === true;
+  // One whose source is gone can never run, and its people must still be able to delete it.
+  const pauseLocked = schedule.pauseReason !== "source_deleted" && (asked ?? (isOperator(caller) || wasLocked));
+  const changesLock = pauseLocked !== wasLocked;
+  const fields = changesLock
+    ? [{ name: "pause_locked", before: String(!pauseLocked), after: String(pauseLocked) }]
+    : undefined;
+  if (canPause(schedule, "user")) {
+    await savePositions(tx, [{ ...paused(schedule, "user", now, { ...author, fields }), pauseLocked }]);
+  } else if (schedule.state === "paused") {
+    // To lift a lock is not to ask for the pause.
+    if (pauseLocked || !changesLock) await secondPause(tx, schedule, caller?.subject ?? "");
+    if (changesLock) {
+      const edited = { ...schedule, pauseLocked, activeTime: activeTimeOf(schedule), version: schedule.version + 1 };
+      await saveEdits(tx, [edited]);
+      await savePositions(tx, [{ ...edited, change: { action: "edited", ...author, fields } }]);
+    }
+  }
   return readSchedule(context, tx, { ...request, workspaceId: workspace.id });
 }
 

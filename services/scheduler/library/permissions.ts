@@ -40,6 +40,16 @@ export function ownerAfter(present: Owner, fields: Partial<Owner>, caller: Calle
   return { owner, ownerType };
 }
 
+/**
+ * A locked pause holds against the workspace's people, whatever their permissions. Ask before anything that would end it, give
+ * the schedule a run, or put an unlocked one in its place.
+ */
+export function requireUnlocked(caller: Caller | undefined, { pauseLocked }: { pauseLocked?: boolean }): void {
+  if (caller?.type !== "user" || !pauseLocked) return;
+  const message = "This schedule's pause is locked; ask whoever runs the service to lift it";
+  throw new TenureError("permission_denied", "pause_locked", message);
+}
+
 export function denied(message: string): TenureError {
   return new TenureError("permission_denied", "missing_permission", message);
 }

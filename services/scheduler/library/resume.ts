@@ -22,6 +22,7 @@ import { openAccount, roomOf, saveAccount } from "./account.ts";
 import { type LibraryContext, type ScheduleScope, workspaceForChange } from "./context.ts";
 import { authorOf, type Noted, requirePastRun, timeSchema } from "./input.ts";
 import { type Locked, lockForChange } from "./lock.ts";
+import { requireUnlocked } from "./permissions.ts";
 import { readSchedule, toSchedule } from "./read.ts";
 import { afterRuleChanges, requireTakeover } from "./takeover.ts";
 
@@ -85,6 +86,7 @@ export async function resumeSchedule(context: LibraryContext, tx: Queryable, req
   const { schedule, kind, now } = locked;
   if (schedule.pauseReason === null) return { ...(await read()), owedCount: 0, skippedCount: 0 };
 
+  requireUnlocked(request.caller, schedule);
   const legacyDisabled = request.legacyScheduleDisabled === true;
   requireResumable(schedule.pauseReason, { legacyDisabled, readable: readableOccurrences(schedule) !== undefined });
   const calendars = [schedule.calendarDays, ...context.calendars.values()];

@@ -15,6 +15,8 @@ const verbs = {
   adopt: ["adopt", "Adopted", "schedule"],
   delete: ["delete", "Deleted", "schedule"],
   pause: ["pause", "Paused", "schedule"],
+  lock: ["lock the pause of", "Locked the pause of", "schedule"],
+  unlock: ["unlock the pause of", "Unlocked the pause of", "schedule"],
   resume: ["resume", "Resumed", "schedule"],
   catch_up: ["catch up", "Caught up", "schedule"],
   redrive: ["redrive", "Redrove", "dead letter"],

@@ -8,7 +8,7 @@ import { sqlStateOf } from "../../../libs/shared/database/outage.ts";
 import { typed } from "../../../libs/shared/database/statements.ts";
 import { invalidArgument, TenureError } from "../../../libs/shared/errors.ts";
 import { type ScheduleScope, workspaceForChange } from "../library/context.ts";
-import { lockForChange } from "../library/lock.ts";
+import { lockForChange, lockForRuns } from "../library/lock.ts";
 import { pauseSchedule } from "../library/pause.ts";
 import { resumeSchedule } from "../library/resume.ts";
 import { cancelQueued } from "../runs/by-hand.ts";
@@ -33,7 +33,7 @@ import {
   type ScheduleFilter,
   scheduleSource,
 } from "./filters.ts";
-import { catchUp, lockForRuns, retryWhere } from "./recovery.ts";
+import { catchUp, retryWhere } from "./recovery.ts";
 import { countAll, markerOf, scan, type Source } from "./scan.ts";
 
 const batchSize = 100;
@@ -105,7 +105,7 @@ export async function retryRuns(
     filter,
     sources: (began) => runSources(asOf(began)),
     apply: async (tx, scope, began) => ({
-      ids: await retryWhere(tx, await lockForRuns(context, tx, scope), matchesFinishedRun(asOf(began))),
+      ids: await retryWhere(tx, (await lockForRuns(context, tx, scope)).schedule, matchesFinishedRun(asOf(began))),
     }),
     otherwise: "It was just retried, or its schedule has as many runs queued as it may",
   });
@@ -138,14 +138,26 @@ export async function cancelRuns(
   });
 }
 
+/** Pauses enabled schedules, and locks those pauses unless `locked` is false. With the state `paused`, it only locks or unlocks. */
 export async function pauseSchedules(
   context: OperatorContext,
-  request: BatchRequest & { filter: ScheduleFilter },
+  request: BatchRequest & { filter: ScheduleFilter; locked?: boolean },
 ): Promise<Batch> {
-  const filter = await schedulesFor(context, request.filter, "enabled");
-  const author = { caller: callerOf(request), note: request.note };
-  return actOnSchedules(context, request, { action: "pause", filter }, async (tx, { workspaceId, id }) => {
-    await pauseSchedule(context, tx, { workspaceId, scheduleId: id, ...author });
+  const { locked = true, note } = request;
+  const plan: Pick<Plan, "action" | "filter" | "options"> =
+    request.filter.state === "paused"
+      ? {
+          action: locked ? "lock" : "unlock",
+          filter: { ...(await schedulesFor(context, request.filter, "paused")), pauseLocked: !locked },
+        }
+      : {
+          action: "pause",
+          filter: await schedulesFor(context, request.filter, "enabled"),
+          options: optionsOf({ noLock: !locked }),
+        };
+  const caller = callerOf(request);
+  return actOnSchedules(context, request, plan, async (tx, { workspaceId, id }) => {
+    await pauseSchedule(context, tx, { workspaceId, scheduleId: id, caller, note, locked });
     return {};
   });
 }
@@ -188,7 +200,7 @@ export async function catchUpSchedules(
     filter,
     sources: () => [resumedSource(filter)],
     async apply(tx, scope) {
-      const { state } = await lockForRuns(context, tx, scope);
+      const { state } = (await lockForRuns(context, tx, scope)).schedule;
       if ((await catchUp(unmanaged(context), tx, scope, matchesEndedPause(filter))) === 0) return { ids: [] };
       // Whoever has paused it since does not expect runs to start. The throw takes back those that were queued.
       if (state === "paused")

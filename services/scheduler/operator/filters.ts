@@ -48,6 +48,7 @@ const scheduleFilterSchema = z.strictObject({
   state: z.enum(scheduleStates).optional(),
   pauseReason: z.enum(pauseReasonNames).optional(),
   pausedBy: name,
+  pauseLocked: z.boolean().optional(),
 });
 
 /** `since` and `until` are of when a run finished or, until it has, of when it is due. */
@@ -223,13 +224,14 @@ export function runSources(filter: CheckedRunFilter): Source[] {
 
 /** Of a row `s` of `tenure.schedules`. */
 function matchesSchedule(filter: ScheduleFilter): FragmentSqlToken {
-  const { kind, scheduleId, text, state, pauseReason, pausedBy } = filter;
+  const { kind, scheduleId, text, state, pauseReason, pausedBy, pauseLocked } = filter;
   return allOf(
     kind && isOfKind(sql.fragment`s.kind`, kind),
     scheduleId && sql.fragment`s.id = ${scheduleId}`,
     text && hasText(text, sql.fragment`s.workspace_id, s.id, s.display_name, s.record_id`),
     state && sql.fragment`s.state = ${state}`,
     pauseReason && sql.fragment`s.pause_reason = ${pauseReason}`,
+    pauseLocked !== undefined && sql.fragment`s.pause_locked = ${pauseLocked} and s.pause_reason <> 'source_deleted'`,
     between(sql.fragment`s.updated_at`, filter),
     pausedBy && sql.fragment`s.state = 'paused' and ${wasPausedBy(pausedBy)}`,
   );
@@ -244,7 +246,7 @@ function wasPausedBy(actor: string): FragmentSqlToken {
 
 /** By workspace and id. */
 export function scheduleSource(filter: ScheduleFilter): Source {
-  const { workspaceId, state, pauseReason, pausedBy } = filter;
+  const { workspaceId, state, pauseReason, pausedBy, pauseLocked } = filter;
   return {
     table: sql.identifier(["tenure", "schedules"]),
     alias: "s",
@@ -255,7 +257,7 @@ export function scheduleSource(filter: ScheduleFilter): Source {
     ],
     range: allOf(
       workspaceId && sql.fragment`s.workspace_id = ${workspaceId}`,
-      (state === "paused" || pauseReason || pausedBy) && sql.fragment`s.state = 'paused'`,
+      (state === "paused" || pauseReason || pausedBy || pauseLocked !== undefined) && sql.fragment`s.state = 'paused'`,
     ),
     matches: matchesSchedule(filter),
   };

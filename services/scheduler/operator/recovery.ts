@@ -5,8 +5,8 @@ import type { Transaction } from "../../../libs/shared/database/database.ts";
 import { typed } from "../../../libs/shared/database/statements.ts";
 import { TenureError } from "../../../libs/shared/errors.ts";
 import { backfillSchedule } from "../library/backfill.ts";
-import { type LibraryContext, type ScheduleScope, workspaceForChange, workspaceForInsert } from "../library/context.ts";
-import { lockForChange } from "../library/lock.ts";
+import { type LibraryContext, type ScheduleScope, workspaceForChange } from "../library/context.ts";
+import { lockForChange, lockForRuns } from "../library/lock.ts";
 import { requireRoomFor } from "../library/manual-runs.ts";
 import { toSchedule } from "../library/read.ts";
 import { requireKindConsent, resumeAfterOutage } from "../library/resume.ts";
@@ -17,17 +17,6 @@ import type { RunStore } from "../runs/store.ts";
 import { endedPauses, isPauseSeconded } from "../schedules/changes.ts";
 import { requireSource } from "../schedules/pauses.ts";
 import { savePositions, type StoredSchedule } from "../schedules/rows.ts";
-
-/** Locks a schedule that is to be given runs. */
-export async function lockForRuns(
-  context: LibraryContext,
-  tx: Transaction,
-  scope: ScheduleScope,
-): Promise<StoredSchedule> {
-  const { schedule } = await lockForChange(context, tx, await workspaceForInsert(context, tx, scope), scope);
-  requireSource(schedule);
-  return schedule;
-}
 
 /** Queues again as many of a locked schedule's runs as it has room for, oldest first. Each keeps who first asked for it. */
 export async function retryWhere(
@@ -58,9 +47,9 @@ export async function catchUp(
   condition: FragmentSqlToken,
 ): Promise<number> {
   let queued = 0;
-  for (const pause of await pausesOf(tx, await lockForRuns(context, tx, scope), condition)) {
+  for (const pause of await pausesOf(tx, (await lockForRuns(context, tx, scope)).schedule, condition)) {
     // Read again, as the pause before has moved its position.
-    const schedule = await lockForRuns(context, tx, scope);
+    const { schedule } = await lockForRuns(context, tx, scope);
     queued += await retryStreak(tx, schedule, pause);
     queued += await queueSkipped(context, tx, schedule, pause);
   }

@@ -201,6 +201,7 @@ function withScheduleFilter<Request extends { filter?: ScheduleFilterMessage }>(
     state: wordFor(states, filter?.state ?? 0),
     pauseReason: wordFor(pauseReasons, filter?.pauseReason ?? 0),
     pausedBy: filter?.pausedBy || undefined,
+    pauseLocked: filter?.pauseLocked,
   };
   return { ...request, filter: { ...commonFields(filter), ...own } };
 }

@@ -28,6 +28,7 @@ const deployment = await prepareDeployment(config);
 const { db, library, machineToken, userToken } = deployment;
 await deployment.setClock("2030-03-01T12:00:00Z");
 await addWorkspace(db, "suspended", { status: "suspended" });
+await addWorkspace(db, "erasing", { standing: "deleting", status: "suspended" });
 await db.pool.query(sql.unsafe`insert into tenure.kinds (kind) values ('former')`);
 const { url, service, user } = await deployment.startScheduler();
 
@@ -84,7 +85,7 @@ const table: Record<string, Row> = {
     needs: ["manage"],
     request: ({ scheduleId }) => ({ schedule: { id: scheduleId, version: 1 }, updateMask: { paths: ["payload"] } }),
   },
-  PauseSchedule: { access: "workspace", needs: ["manage"], request: one },
+  PauseSchedule: { access: "workspace", operators: true, needs: ["manage"], request: one },
   ResumeSchedule: { access: "workspace", operators: true, needs: ["manage"], request: one },
   DuplicateSchedule: { access: "workspace", needs: ["read", "create"], request: one },
   TriggerSchedule: { access: "workspace", operators: true, needs: ["manage"], request: one },
@@ -213,7 +214,9 @@ describe.each(methods.map((method) => [method.name, method] as const))("%s", (na
       expect(await as(stranger, { workspaceId: "no-such" })).toBe("permission_denied wrong_workspace");
       expect(await as(machineToken(), { workspaceId: "" })).toBe("invalid_argument invalid_field");
       expect(await as(machineToken(), { workspaceId: "no-such" })).toBe("not_found workspace_not_found");
-      expect(await as(machineToken(), { workspaceId: "suspended" })).toBe("failed_precondition workspace_unavailable");
+      expect(await as(machineToken(), { workspaceId: "erasing" })).toBe("failed_precondition workspace_unavailable");
+      const shutOut = userToken("ada", everything, "suspended");
+      expect(await as(shutOut, { workspaceId: "" })).toBe("failed_precondition workspace_unavailable");
     }
     for (const lacking of needed) {
       const rest = everything.filter((permission) => permission !== lacking);

@@ -234,12 +234,12 @@ describe("against a change of standing", () => {
     await db.transaction((tx) => library.delete(tx, scope));
   });
 
-  test("code may give a provisioning workspace its first schedules, and pause a suspended one's", async () => {
+  test("code may give a provisioning workspace its first schedules, and create and pause a suspended one's", async () => {
     await addWorkspace(db, "new", { standing: "provisioning" });
     const create = (id: string) => db.transaction((tx) => library.create(tx, { ...fresh, workspaceId: "new", id }));
     await create("s");
     await setWorkspace(db, "new", { standing: "active", status: "suspended" });
-    expect(await verdict(create("t"))).toBe("failed_precondition workspace_unavailable");
+    expect((await create("t")).state).toBe("enabled");
     expect((await db.transaction((tx) => library.pause(tx, { ...s, workspaceId: "new" }))).state).toBe("paused");
   });
 });

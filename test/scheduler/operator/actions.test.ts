@@ -11,7 +11,7 @@ import {
   retryRuns,
   searchRuns,
 } from "../../../sdk/operator.ts";
-import { lockForRuns } from "../../../services/scheduler/operator/recovery.ts";
+import { lockForRuns } from "../../../services/scheduler/library/lock.ts";
 import { fault, refusal, success } from "../../../services/scheduler/runs/ending.ts";
 import { finishRuns } from "../../../services/scheduler/runs/finish.ts";
 import { paused } from "../../../services/scheduler/schedules/position.ts";
@@ -197,7 +197,7 @@ test("a catch-up runs an occurrence that came while the pause was being saved", 
   await scene.create("s", { recurrence: hourly });
   await scene.setClock(at("01:00:01"));
   await scene.db.transaction(async (tx) => {
-    const schedule = await lockForRuns(operatorOf(scene), tx, scene.scope("s"));
+    const { schedule } = await lockForRuns(operatorOf(scene), tx, scene.scope("s"));
     await savePositions(tx, [paused(schedule, "failures", Date.parse(at("00:59:59")))]);
   });
   await scene.setClock(at("02:30:00"));
