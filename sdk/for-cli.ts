@@ -5,6 +5,7 @@ import { defaultAccessScope } from "../libs/shared/auth/authenticate.ts";
 import { databaseSettings, openDatabase } from "../libs/shared/database/database.ts";
 import { type Environment, readSettings } from "../libs/shared/settings.ts";
 import { calendarTrouble } from "../services/scheduler/dispatch/refresh-calendars.ts";
+import { streamKinds } from "../services/scheduler/kinds/kind.ts";
 import { Broker } from "../services/scheduler/queue/broker.ts";
 import { DeadLetters } from "../services/scheduler/queue/dead-letters.ts";
 import { RunQueue } from "../services/scheduler/queue/run-queue.ts";
@@ -25,6 +26,11 @@ export async function calendarWarnings(config: Config, env: Environment): Promis
   } finally {
     await db.close();
   }
+}
+
+/** True if some kind's runs go through JetStream. */
+export function needsNats(config: Config): boolean {
+  return streamKinds(resolveConfig(config).kinds).length > 0;
 }
 
 export interface DeadLetterOffice extends AsyncDisposable, Pick<DeadLetters, "count" | "list" | "drop"> {

@@ -4,7 +4,7 @@ import { messageOf } from "../../libs/shared/errors.ts";
 import { readSettings } from "../../libs/shared/settings.ts";
 import { createSchedulerClient, HealthStatusSchema } from "../../sdk/client.ts";
 import type { Config } from "../../sdk/config.ts";
-import { calendarWarnings, openDeadLetters } from "../../sdk/for-cli.ts";
+import { calendarWarnings, needsNats, openDeadLetters } from "../../sdk/for-cli.ts";
 import { configPath, loadConfig } from "../../sdk/load-config.ts";
 import { type KindHealth, openOperator, readHealth } from "../../sdk/operator.ts";
 import { printHealth, stateOf } from "../operator/kinds.ts";
@@ -43,11 +43,12 @@ async function status({ json }: { json?: boolean }): Promise<void> {
   };
   const hasConfig = existsSync(configPath(env));
   const config = hasConfig ? await loadConfig(env).catch(noted) : null;
+  const streams = config ? needsNats(config) : Boolean(env.TENURE_NATS_URL);
   // Each part is asked on its own, since this command is most needed when one of them is down.
   const [scheduler, kinds, deadLetters] = await Promise.all([
     askScheduler().catch(noted),
     env.TENURE_DATABASE_URL ? readKinds(config).catch(noted) : null,
-    env.TENURE_NATS_URL ? countDeadLetters().catch(noted) : null,
+    streams && env.TENURE_NATS_URL ? countDeadLetters().catch(noted) : null,
   ]);
   // Only if the database has answered, so that its trouble is told once.
   const calendars = kinds && config && (await calendarWarnings(config, env).catch(noted));
@@ -64,7 +65,7 @@ async function status({ json }: { json?: boolean }): Promise<void> {
       : undefined,
     Database: scheduler?.dependencies.database,
     Broker: scheduler?.dependencies.broker,
-    "Dead letters": deadLetters ?? unknown("TENURE_NATS_URL"),
+    "Dead letters": deadLetters ?? (streams || scheduler?.dependencies.broker ? unknown("TENURE_NATS_URL") : undefined),
     Calendars: hasConfig ? undefined : "set TENURE_CONFIG to see",
     Kinds: kinds === null ? unknown("TENURE_DATABASE_URL") : verdictOn(kinds),
   });

@@ -35,10 +35,13 @@ export interface Streams {
   deadLetters: DeadLetters;
 }
 
-/** The RPCs of OperatorService that the console's charts and pages are drawn from, and those of the dead letters. */
+/**
+ * The RPCs of OperatorService that the console's charts and pages are drawn from, and those of the dead letters. Where no
+ * kind streams there are no `streams`, and so no dead letters.
+ */
 export function consoleRpcs(
   within: (call: Call<Machine>) => OperatorContext,
-  { queue, deadLetters }: Streams,
+  streams: Streams | undefined,
 ): Pick<Rpcs<typeof OperatorService>, Names> {
   const access = "operator-read";
   return {
@@ -94,7 +97,8 @@ export function consoleRpcs(
     listDeadLetters: {
       access,
       async handle(request) {
-        const page = await listDeadLetters(deadLetters, request);
+        if (streams === undefined) return {};
+        const page = await listDeadLetters(streams.deadLetters, request);
         return {
           ...page,
           lastSequence: BigInt(page.lastSequence),
@@ -109,18 +113,25 @@ export function consoleRpcs(
     redriveDeadLetters: {
       access: "operator",
       changes: true,
-      handle: (request, call) =>
-        actOnDeadLetters(within(call), deadLetters, toLetterRequest("redrive", request, call), (sequence) =>
-          deadLetters.redrive(sequence, queue),
-        ),
+      async handle(request, call) {
+        if (streams === undefined) return {};
+        return actOnDeadLetters(
+          within(call),
+          streams.deadLetters,
+          toLetterRequest("redrive", request, call),
+          (sequence) => streams.deadLetters.redrive(sequence, streams.queue),
+        );
+      },
     },
     dropDeadLetters: {
       access: "operator",
       changes: true,
-      handle: (request, call) =>
-        actOnDeadLetters(within(call), deadLetters, toLetterRequest("drop", request, call), (sequence) =>
-          deadLetters.drop(sequence),
-        ),
+      async handle(request, call) {
+        if (streams === undefined) return {};
+        return actOnDeadLetters(within(call), streams.deadLetters, toLetterRequest("drop", request, call), (sequence) =>
+          streams.deadLetters.drop(sequence),
+        );
+      },
     },
   };
 }

@@ -26,7 +26,7 @@ import { required } from "./requests.ts";
 import { toRunMessage, toScheduleMessage } from "./responses.ts";
 
 /** Looking and acting across workspaces. */
-export function operatorService(config: Omit<OperatorContext, "db" | "changesManaged">, streams: Streams): Service {
+export function operatorService(config: Omit<OperatorContext, "db" | "changesManaged">, streams?: Streams): Service {
   const within = (call: Call<Machine>): OperatorContext => ({
     ...config,
     changesManaged: true,
