@@ -32,16 +32,15 @@ export interface TableDeclaration {
    * another workspace points at it by any key. Leave out a key that only mentions a row, as an audit log's does.
    */
   ownedBy?: string | readonly string[];
+  /** Entries of `ownedBy` that look as if they only mention a person, and do own them. */
+  acceptOwners?: readonly string[];
   /** Tables that this one is erased before. */
   dependsOn?: readonly string[];
   /** ON DELETE SET NULL constraints that point at this table, and may change rows that are not being purged. */
   acceptSetNull?: readonly string[];
   /** Columns with a foreign key to the workspaces, in which a row of this workspace may name another. */
   acceptOtherWorkspaces?: readonly string[];
-  /**
-   * Triggers that may write other rows when this table's are deleted or changed; any other that does undoes the batch.
-   * An import is refused unless every insert trigger is among them.
-   */
+  /** Triggers that may write other rows when this table's are deleted or changed; any other that does undoes the batch. */
   acceptTriggers?: readonly string[];
   /** For each `oid` column: true if it names a large object, which is then exported and unlinked with its row. */
   largeObjects?: Readonly<Record<string, boolean>>;
@@ -112,6 +111,8 @@ export interface Dataset extends SecretRules {
 export interface Participant {
   /** By `schema.table`. */
   tables: Readonly<Record<string, TableDeclaration>>;
+  /** Triggers that are accepted on every one of its tables that has them. */
+  acceptTriggers?: readonly string[];
   datasets?: Readonly<Record<string, Dataset>>;
   /** Makes a new workspace's rows. It runs again on a retry, so its inserts must do nothing on conflict. */
   provision?(tx: Transaction, workspace: Workspace): Promise<unknown>;

@@ -75,16 +75,6 @@ test("a mention that is committed while the batch waits for it keeps the user", 
   expect([await t.ids("users"), await t.count("log")]).toEqual([[2, 3, 4], 1]);
 });
 
-test("check asks whether each of several owners is one", async () => {
-  const t = await setUp(`${accounts} create table log (ws text, actor int references users)`, {});
-  const advice = async (ownedBy: string[]) => {
-    const tables = { ...owners, "public.log": direct, "public.users": { ownedBy } };
-    return (await checkConfig({ participants: { app: { tables } } }, { databaseUrl: t.url })).advice.join();
-  };
-  expect(await advice(["public.members.user_id", "public.log.actor"])).toContain("take out of ownedBy");
-  expect(await advice(["public.members.user_id"])).not.toContain("ownedBy");
-});
-
 const contacts = `
   create table contacts (id int primary key, name text); insert into contacts values (1, 'Ann'), (2, 'Bob'), (3, 'Cy'), (4, 'Staff');
   create table phones (contact int not null references contacts, number text); insert into phones select id, 'n' from contacts;`;

@@ -1,3 +1,4 @@
+import { deflateSync } from "node:zlib";
 import { Code, ConnectError } from "@connectrpc/connect";
 import { isDatabaseOutage, sqlStateOf } from "../database/outage.ts";
 import { type ErrorCode, TenureError } from "../errors.ts";
@@ -39,19 +40,36 @@ const codes: Record<ErrorCode, Code> = {
   unavailable: Code.Unavailable,
 };
 
+/** An error may be a long list or quote the caller's text, and gRPC sends it in headers, which clients drop past 8 KiB. */
 export function toConnectError({ code, message, reason, field }: TenureError): ConnectError {
-  const detail = { desc: ErrorDetailSchema, value: { reason, field: shortened(field, 256) } };
-  return new ConnectError(shortened(message, 1024), codes[code], undefined, [detail]);
+  const short = shortened(message, 1024);
+  const wholeMessage = short !== message && code === "failed_precondition" ? packed(message, 2560) : undefined;
+  const detail = { desc: ErrorDetailSchema, value: { reason, field: shortened(field, 256), wholeMessage } };
+  return new ConnectError(short, codes[code], undefined, [detail]);
 }
 
-/**
- * An error may quote the caller's text, and gRPC sends it in a header, which clients drop past 8 KiB. The middle goes,
- * since the field comes first and the cause last.
- */
+/** A list repeats itself, so that some hundreds of lines fit once they are compressed. */
+function packed(text: string, maxBytes: number): Uint8Array {
+  for (let bytes = Math.min(Buffer.byteLength(text), 256 * 1024); ; bytes = Math.floor(bytes * 0.9)) {
+    const result = deflateSync(shortened(text, bytes));
+    if (result.length <= maxBytes) return result;
+  }
+}
+
+/** A list loses its last lines. Any other text loses its middle, since the field comes first and the cause last. */
 function shortened(text: string, maxBytes: number): string {
   const bytes = Buffer.from(text);
   if (bytes.length <= maxBytes) return bytes.toString();
-  return `${bytes.subarray(0, maxBytes / 2).toString()}...${bytes.subarray(-maxBytes / 2).toString()}`;
+  const [heading, ...items] = bytes
+    .subarray(0, maxBytes - 32)
+    .toString()
+    .split("\n  ")
+    .slice(0, -1);
+  if (items.length > 0)
+    return [heading, ...items, `and ${text.split("\n  ").length - 1 - items.length} more`].join("\n  ");
+  const start = bytes.subarray(0, maxBytes / 2).toString();
+  const end = bytes.subarray(-maxBytes / 2).toString();
+  return `${start.replace(/(?<= )\S{1,100}$/, "")}...${end.replace(/^\S{1,100}(?= )/, "")}`;
 }
 
 export const maxRequestBytes = 4 * 1024 * 1024;

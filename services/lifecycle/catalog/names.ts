@@ -1,7 +1,7 @@
-import type { Catalog, QualifiedName, Table } from "./catalog.ts";
+import type { Catalog, ForeignKey, QualifiedName, Table } from "./catalog.ts";
 
 /** `schema.table`, letter for letter. A part is quoted only where a dot or a quote in it would make that ambiguous. */
-export function tableName(path: QualifiedName): string {
+export function tableName(path: readonly string[]): string {
   return path.map((part) => (/[."]/.test(part) ? quoted(part) : part)).join(".");
 }
 
@@ -31,4 +31,18 @@ export function noSuchTable(catalog: Catalog, name: string): string {
 /** For SQL that a person will run. */
 export function sqlName(path: QualifiedName): string {
   return path.map(quoted).join(".");
+}
+
+/** `hostOrgId` and `host_org_id` are both `host org id`. */
+export function wordsOf(name: string): string {
+  return name
+    .replace(/([a-z\d])([A-Z])/g, "$1 $2")
+    .toLowerCase()
+    .replace(/[^\p{L}\p{N}]+/gu, " ")
+    .trim();
+}
+
+/** A key of one column, as `ownedBy` names it. */
+export function ownerName({ from }: ForeignKey): string {
+  return `${from.table.name}.${tableName(from.columns.map(({ name }) => name))}`;
 }

@@ -30,7 +30,6 @@ export function adviceOn(model: Model, builtIn: string): string[] {
   const advice = [
     ...purged.flatMap((binding) => outsideKeys(model, binding)),
     ...bindings.filter(mayBeShared).flatMap((binding) => keysToWorkspaces(model, binding)),
-    ...bindings.flatMap(severalOwners),
     // On Citus they are faults.
     ...(isSharded(model.catalog) ? [] : triggers(model)),
     ...staleViews(model).map(
@@ -60,22 +59,14 @@ function keysToWorkspaces(model: Model, binding: Binding): string[] {
   );
 }
 
-function severalOwners(binding: Binding): string[] {
-  const owners = ownersOf(binding).map(({ key }) => `${key.from.table.name}.${key.from.columns[0]?.name}`);
-  if (owners.length < 2) return [];
-  return [
-    `A row of ${binding.table.name} is exported and erased with a workspace if any of ${owners.join(", ")} points at it; take out of ownedBy those that only mention a row, as an audit log or an author's column does`,
-  ];
-}
-
 function triggers(model: Model): string[] {
-  return model.participants
+  const open = model.participants
     .flatMap(({ stages }) => stages.flatMap((stage) => firedBy(model, stage)))
-    .filter(({ accepted }) => !accepted)
-    .map(
-      (fired) =>
-        `The trigger ${describeTriggers([fired])} stops an erasure if it writes other rows; if it may, give ${howToAccept([fired])}`,
-    );
+    .filter(({ accepted }) => !accepted);
+  return [...Map.groupBy(open, ({ name }) => name).values()].map(
+    (fired) =>
+      `The trigger ${describeTriggers(fired)} stops an erasure if it writes other rows; if it may, give ${howToAccept(model, fired)}`,
+  );
 }
 
 /** The materialized views that read a table which an erasure changes. */

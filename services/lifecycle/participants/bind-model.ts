@@ -4,7 +4,7 @@ import { type Catalog, type Table } from "../catalog/catalog.ts";
 import { findTable, nameParts, noSuchTable } from "../catalog/names.ts";
 import { planPurge } from "../purge/plan.ts";
 import { bindRecord, recordDeclaration } from "./bind-record.ts";
-import { bindTables, type Declared } from "./bind-tables.ts";
+import { bindTables, type Declared, triggersOf } from "./bind-tables.ts";
 import { needingDeclaration, sharedTables } from "./coverage.ts";
 import { withOverrides } from "./export-overrides.ts";
 import { type Binding, type Declarations, type Model, recordParticipant } from "./model.ts";
@@ -46,13 +46,18 @@ export function bindModel(catalog: Catalog, declarations: Declarations, digest: 
     return undefined;
   }
 
-  for (const [participant, { tables }] of participants) {
+  for (const [participant, { tables, acceptTriggers = [] }] of participants) {
+    const unused = new Set(acceptTriggers);
     for (const [name, declaration] of Object.entries(tables)) {
       const table = findTable(catalog, nameParts(name));
       const fault = table === undefined ? noSuchTable(catalog, name) : whyNotDeclarable(table, declaration);
+      const own = acceptTriggers.filter((trigger) => table && triggersOf(table).includes(trigger));
+      for (const trigger of own) unused.delete(trigger);
+      const accepting = own.length > 0 && { acceptTriggers: [...(declaration.acceptTriggers ?? []), ...own] };
       if (fault !== undefined) report(participant, name, fault);
-      else declared.set(table as Table, { participant, declaration });
+      else declared.set(table as Table, { participant, declaration: { ...declaration, ...accepting } });
     }
+    for (const trigger of unused) report(participant, "acceptTriggers", `none of its tables has a trigger ${trigger}`);
   }
 
   const shared = sharedTables(
@@ -63,7 +68,7 @@ export function bindModel(catalog: Catalog, declarations: Declarations, digest: 
   const bindings = new Map<Table, Binding>();
   for (const [table, binding] of bindTables(catalog, record, declared, shared)) {
     const { participant } = declared.get(table) as Declared;
-    if (typeof binding === "string") report(participant, table.name, binding);
+    if (Array.isArray(binding)) for (const fault of binding) report(participant, table.name, fault);
     else bindings.set(table, binding);
     // An heir's rows show in its parent, so an heir that nobody answers for would make the parent's zero untrue.
     for (const heir of table.heirs.flatMap((oid) => catalog.byOid.get(oid) ?? [])) {

@@ -40,7 +40,7 @@ export function bindRecord(
   catalog: Catalog,
   declaration: Participant,
   declared: ReadonlyMap<Table, Declared>,
-  { exportOverrides }: Declarations,
+  { exportOverrides, wholeRecord }: Declarations,
   overrideFaults: readonly string[],
 ): BoundParticipant {
   const record = catalog.record as Table;
@@ -68,9 +68,10 @@ export function bindRecord(
   const others = [...declared].filter(([table]) => catalog.recordTables.includes(table));
   const bound = bindTables(catalog, record, new Map([...others, ...own]), new Set());
   const bindings = [...own.keys()].flatMap((table) => {
-    const binding = bound.get(table) as Binding | string;
-    if (typeof binding !== "string") return narrowed(binding, record, included.get(table) ?? []);
-    faults.push(`exportOverrides: ${table.name}: ${binding}`);
+    const binding = bound.get(table) as Binding | string[];
+    const include = wholeRecord && storesRows(table) ? table.columns.map(({ name }) => name) : included.get(table);
+    if (!Array.isArray(binding)) return narrowed(binding, record, include ?? []);
+    faults.push(...binding.map((fault) => `exportOverrides: ${table.name}: ${fault}`));
     return [];
   });
   return { name: recordParticipant, declaration, bindings: bindings.reverse(), stages: [], faults };

@@ -39,6 +39,7 @@ const tableSchema = z
       )
       .optional(),
     ownedBy: oneOrMore.optional(),
+    acceptOwners: names.optional(),
     dependsOn: names.optional(),
     acceptSetNull: names.optional(),
     acceptOtherWorkspaces: names.optional(),
@@ -73,6 +74,7 @@ const tableSchema = z
 /** Checks one participant of the config. Whether it matches the database is for `bindModel` to say. */
 export const participantSchema: z.ZodType<Participant> = z.strictObject({
   tables: z.record(name, tableSchema),
+  acceptTriggers: names.optional(),
   datasets: z
     .record(
       z.string().regex(/^[A-Za-z0-9][\w-]{0,62}$/, "a name has up to 63 letters, digits, hyphens and underscores"),

@@ -19,6 +19,14 @@ export interface Declarations {
   };
   sharedTables: readonly string[];
   exportOverrides: Readonly<Record<string, ExportOverride>>;
+  /** What the config says about loading older exports and backups. */
+  imports?: {
+    renamed?: Readonly<Record<string, string>>;
+    dropped?: readonly string[];
+    acceptTriggers?: readonly string[];
+  };
+  /** Set for a backup, which holds every column of the tables that store the workspace's record. */
+  wholeRecord?: boolean;
 }
 
 export interface Owner {

@@ -73,9 +73,9 @@ export function shardingFaults(model: Model): string[] {
   const unwatched = model.participants
     .flatMap(({ stages }) => stages.flatMap((stage) => firedBy(model, stage)))
     .filter(({ accepted }) => !accepted);
-  const ofTriggers = [...Map.groupBy(unwatched, ({ declaredOn }) => declaredOn).values()].map(
+  const ofTriggers = [...Map.groupBy(unwatched, ({ name }) => name).values()].map(
     (fired) =>
-      `What the trigger ${describeTriggers(fired)} writes to a Citus shard cannot be seen; if it leaves other workspaces alone and keeps no copy, give ${howToAccept(fired)}`,
+      `What the trigger ${describeTriggers(fired)} writes to a Citus shard cannot be seen; if it leaves other workspaces alone and keeps no copy, give ${howToAccept(model, fired)}`,
   );
   const ofRecord = model.catalog.recordTables
     .filter(({ sharding }) => sharding?.kind === "distributed")

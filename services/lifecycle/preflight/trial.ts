@@ -81,12 +81,10 @@ export async function tryStages(
 
   if (obstacles.length > 0) return obstacles;
   const untried = [...heldUp].filter(([work]) => !tried.has(work)).flatMap(([, stage]) => firedBy(model, stage));
-  for (const [table, fired] of Map.groupBy(
-    untried.filter(({ accepted }) => !accepted),
-    (each) => each.declaredOn,
-  )) {
-    const message = `The trigger ${describeTriggers(fired)} could not be tried, because too many rows have to go before it fires; if it lets deletes pass, leaves other workspaces alone and keeps no copy, give ${howToAccept(fired)}`;
-    obstacles.push({ ...obstacle("trigger_untried", message), table: table.name });
+  const open = untried.filter(({ accepted }) => !accepted);
+  for (const fired of Map.groupBy(open, ({ name }) => name).values()) {
+    const message = `The trigger ${describeTriggers(fired)} could not be tried, because too many rows have to go before it fires; if it lets deletes pass, leaves other workspaces alone and keeps no copy, give ${howToAccept(model, fired)}`;
+    obstacles.push({ ...obstacle("trigger_untried", message), table: fired[0]?.declaredOn.name ?? "" });
   }
   return obstacles;
 }

@@ -1,4 +1,5 @@
 import { type Column, describeKey, type ForeignKey, isQuantity, selfKeys } from "../catalog/catalog.ts";
+import { ownerName } from "../catalog/names.ts";
 import { piecesOf } from "../catalog/tally.ts";
 import {
   type Binding,
@@ -14,8 +15,10 @@ import {
   type Model,
   ownersOf,
   type Stage,
+  tablesOnRoute,
   withOwned,
 } from "../participants/model.ts";
+import { onlyMentions } from "../participants/people.ts";
 import { orderBy, type Precedence } from "./order.ts";
 
 type Bindings = Model["bindings"];
@@ -166,7 +169,7 @@ function edgesFrom(bindings: Bindings, binding: Binding): Edge[] {
     if (target === binding && binding.route.kind !== "ownedBy") return [];
     const link = linkOf(bindings, binding, key);
     const breakable = link && { binding, link };
-    const remedy = link ? undefined : freeingLink(bindings, binding, key);
+    const remedy = link ? undefined : (freeingLink(bindings, binding, key) ?? becomingOwner(binding, key, target));
     return towards(target, { cause, breakable, remedy, accepted: target.accepted.includes(key) });
   });
   const byDeclaration = dependedOn(binding).flatMap((table) =>
@@ -183,6 +186,16 @@ function freeingLink(bindings: Bindings, binding: Binding, key: ForeignKey): str
     return `${binding.table.name}.${column.name} cannot be set to null while the where of ${readers.join(" and of ")} reads it, so find those rows without it`;
   }
   return undefined;
+}
+
+/** An owned row goes with its last owner, so a key that is among the owners sets no order. */
+function becomingOwner(binding: Binding, key: ForeignKey, target: Binding): string | undefined {
+  const fits = target.route.kind === "ownedBy" && key.from.columns.length === 1 && key.weakness === null;
+  if (!fits || tablesOnRoute(binding).includes(target.table)) return undefined;
+  const add = `add ${JSON.stringify(ownerName(key))} to the ownedBy`;
+  return onlyMentions(key, binding.declaration)
+    ? `${add} and acceptOwners of ${target.table.name}, if everyone that it names is the workspace's own`
+    : `${add} of ${target.table.name}`;
 }
 
 function faultsOf(bindings: Bindings, binding: Binding, builtIn: string): string[] {

@@ -54,13 +54,22 @@ export function firedBy({ bindings }: Model, { kind, binding }: Stage): Fired[] 
 }
 
 export function describeTriggers(fired: readonly Fired[]): string {
-  return [...new Set(fired.map(({ name, table }) => `${name} on ${table.name}`))].join(" or ");
+  return [...Map.groupBy(fired, ({ name }) => name)]
+    .map(([name, own]) => `${name} on ${[...new Set(own.map(({ table }) => table.name))].join(", ")}`)
+    .join(" or ");
 }
 
-/** What to write in the config so that these triggers may run. */
-export function howToAccept(fired: readonly Fired[]): string {
-  return [...Map.groupBy(fired, ({ declaredOn }) => declaredOn.name)]
-    .map(([table, own]) => `${table} acceptTriggers: ${JSON.stringify([...new Set(own.map(({ name }) => name))])}`)
+/** What to write in the config so that these triggers may run. One that several tables have needs one entry. */
+export function howToAccept({ bindings }: Model, fired: readonly Fired[]): string {
+  function place({ name, declaredOn }: Fired): string {
+    const participant = bindings.get(declaredOn)?.participant;
+    const alike = [...bindings.values()].filter(
+      (each) => each.participant === participant && each.table.triggers.includes(name),
+    );
+    return alike.length > 1 ? `the participant ${participant}` : declaredOn.name;
+  }
+  return [...Map.groupBy(fired, place)]
+    .map(([where, own]) => `${where} acceptTriggers: ${JSON.stringify([...new Set(own.map(({ name }) => name))])}`)
     .join(" and ");
 }
 
@@ -94,7 +103,7 @@ export async function watchTriggers<Result>(
     return rows > 0 ? (table?.name ?? "a table that it made or truncated") : [];
   });
   if (extra.length === 0) return result;
-  const message = `The trigger ${describeTriggers(suspects)} wrote other rows, in ${extra.join(", ")}, so the batch was undone; if it leaves other workspaces alone and keeps no copy, give ${howToAccept(suspects)}`;
+  const message = `The trigger ${describeTriggers(suspects)} wrote other rows, in ${extra.join(", ")}, so the batch was undone; if it leaves other workspaces alone and keeps no copy, give ${howToAccept(outer.model, suspects)}`;
   throw failedPrecondition("trigger_wrote", message);
 }
 

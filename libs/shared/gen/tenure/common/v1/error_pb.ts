@@ -10,7 +10,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file tenure/common/v1/error.proto.
  */
 export const file_tenure_common_v1_error: GenFile = /*@__PURE__*/
-  fileDesc("Chx0ZW51cmUvY29tbW9uL3YxL2Vycm9yLnByb3RvEhB0ZW51cmUuY29tbW9uLnYxIiwKC0Vycm9yRGV0YWlsEg4KBnJlYXNvbhgBIAEoCRINCgVmaWVsZBgCIAEoCWIGcHJvdG8z");
+  fileDesc("Chx0ZW51cmUvY29tbW9uL3YxL2Vycm9yLnByb3RvEhB0ZW51cmUuY29tbW9uLnYxIkMKC0Vycm9yRGV0YWlsEg4KBnJlYXNvbhgBIAEoCRINCgVmaWVsZBgCIAEoCRIVCg13aG9sZV9tZXNzYWdlGAMgASgMYgZwcm90bzM");
 
 /**
  * Attached to every error that Tenure raises on purpose.
@@ -31,6 +31,15 @@ export type ErrorDetail = Message<"tenure.common.v1.ErrorDetail"> & {
    * @generated from field: string field = 2;
    */
   field: string;
+
+  /**
+   * An error's message has at most 1 KiB, since gRPC sends it in a header. Where a `FAILED_PRECONDITION` lists more than
+   * fits there, this is its whole text, as UTF-8 in zlib's format. If that would pass 2 KiB and a half, its last line
+   * says how many lines are missing. Otherwise empty.
+   *
+   * @generated from field: bytes whole_message = 3;
+   */
+  wholeMessage: Uint8Array;
 };
 
 /**
