@@ -1,7 +1,7 @@
 import { type Caller, machineScopes } from "../auth/caller.ts";
 import { invalidArgument, TenureError } from "../errors.ts";
 import type { AvailabilityGate } from "../workspaces/gate.ts";
-import { isSuspended, requireAvailable, type Workspace } from "../workspaces/records.ts";
+import { globalWorkspaceId, isSuspended, type Workspace } from "../workspaces/records.ts";
 import type { Rpc, Service } from "./service.ts";
 
 type Access = Exclude<Rpc["access"], "public">;
@@ -47,7 +47,8 @@ export async function admitWorkspace(
   if (caller.type === "machine") {
     if (named === "") throw invalidArgument("workspace_id", "is required with a machine token");
     const workspace = await gate.find(named);
-    return servesSuspended && workspace && isSuspended(workspace) ? workspace : requireAvailable(workspace, named);
+    const isServed = servesSuspended && workspace && (isSuspended(workspace) || workspace.id === globalWorkspaceId);
+    return isServed ? workspace : gate.admit(named);
   }
   if (named !== "" && named !== caller.workspaceId) {
     const [own, other] = await Promise.all([gate.find(caller.workspaceId), gate.find(named)]);

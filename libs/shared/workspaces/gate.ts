@@ -2,7 +2,7 @@ import type { Interceptor, StreamRequest, UnaryRequest } from "@connectrpc/conne
 import type { Queryable } from "../database/queryable.ts";
 import { invalidArgument, TenureError } from "../errors.ts";
 import { toConnectError } from "../rpc/answer.ts";
-import { requireAvailable, type Workspace, type WorkspaceRecords } from "./records.ts";
+import { globalWorkspaceId, requireAvailable, type Workspace, type WorkspaceRecords } from "./records.ts";
 
 const lifetimeMs = 30_000;
 const capacity = 10_000;
@@ -22,7 +22,7 @@ export class AvailabilityGate {
   }
 
   async admit(id: string): Promise<Workspace> {
-    return requireAvailable(await this.find(id), id);
+    return requireAvailable(id === globalWorkspaceId ? undefined : await this.find(id), id);
   }
 
   /** Concurrent misses share one query. */

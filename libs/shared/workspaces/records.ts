@@ -1,4 +1,4 @@
-import { type IdentifierSqlToken, sql } from "slonik";
+import { type FragmentSqlToken, type IdentifierSqlToken, sql } from "slonik";
 import { type Queryable, queryJson } from "../database/queryable.ts";
 import { isStorable } from "../database/statements.ts";
 import { TenureError } from "../errors.ts";
@@ -13,6 +13,19 @@ export interface Workspace {
   status: string;
   /** Empty when the record has none. */
   timeZone: string;
+}
+
+/**
+ * The scheduler keeps global schedules under this id, so that they are claimed, run and shown like any other. It has no row,
+ * and reads as a workspace that is always available. No person and no lifecycle step reaches it.
+ */
+export const globalWorkspaceId = "(global)";
+
+interface Finding {
+  /** The standing cannot change until the transaction ends. */
+  lock?: boolean;
+  /** Only those whose record meets this. */
+  where?(workspace: IdentifierSqlToken): FragmentSqlToken;
 }
 
 interface Shape {
@@ -43,20 +56,29 @@ export class WorkspaceRecords {
     return (await this.findMany(db, [id], options))[0];
   }
 
+  /** For a statement about all workspaces. */
+  async table(db: Queryable): Promise<IdentifierSqlToken> {
+    this.#shape ??= await readShape(db, this.name);
+    return this.#shape.table;
+  }
+
   /** Those of `ids` that exist, in no order. */
-  async findMany(db: Queryable, ids: readonly string[], options: { lock?: boolean } = {}): Promise<Workspace[]> {
+  async findMany(db: Queryable, ids: readonly string[], options: Finding = {}): Promise<Workspace[]> {
     this.#shape ??= await readShape(db, this.name);
     const shape = this.#shape;
-    const wanted = JSON.stringify(ids.filter((id) => shape.accepts(id)));
-    return queryJson<Workspace>(
+    const wanted = JSON.stringify(ids.filter((id) => id !== globalWorkspaceId && shape.accepts(id)));
+    const found = await queryJson<Workspace>(
       db,
       sql.fragment`
         select json_build_object('id', w.id::text, 'standing', w.standing::text, 'status', w.status::text,
                                  'timeZone', coalesce(w.time_zone::text, ''))::text as json
         from ${shape.table} w
         where w.id = any (array(select json_array_elements_text(${wanted}::text::json)::${shape.idType}))
+          and (${options.where?.(sql.identifier(["w"])) ?? sql.fragment`true`})
         ${options.lock ? sql.fragment`for share` : sql.fragment``}`,
     );
+    if (!ids.includes(globalWorkspaceId)) return found;
+    return [...found, { id: globalWorkspaceId, standing: "active", status: "enabled", timeZone: "UTC" }];
   }
 }
 

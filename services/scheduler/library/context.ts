@@ -4,6 +4,7 @@ import { type Queryable, queryJson } from "../../../libs/shared/database/queryab
 import { invalidArgument, TenureError } from "../../../libs/shared/errors.ts";
 import { parseInput } from "../../../libs/shared/parse-input.ts";
 import {
+  globalWorkspaceId,
   isSuspended,
   requireAvailable,
   requireWorkspace,
@@ -81,7 +82,9 @@ async function findWorkspace(
   lock: boolean,
 ): Promise<Workspace | undefined> {
   const workspace = await workspaces.find(db, parseInput(idSchema, workspaceId, "workspaceId"), { lock });
-  if (caller?.type !== "user" || caller.workspaceId === workspace?.id) return workspace;
+  if (caller?.type !== "user") return workspace;
+  if (workspaceId === globalWorkspaceId) return undefined;
+  if (caller.workspaceId === workspace?.id) return workspace;
   if (workspace !== undefined && (await workspaces.find(db, caller.workspaceId))?.id === workspace.id) return workspace;
   throw new TenureError("permission_denied", "wrong_workspace", "The caller belongs to another workspace");
 }

@@ -147,6 +147,10 @@ function requireRenamable(context: OperatorContext, kind: string, newKind: strin
   const target = context.kinds.get(newKind);
   if (target === undefined) throw invalidArgument("new_kind", "is not in the config; deploy it first", "unknown_kind");
   requireChangeable({ ...context, changesManaged: false }, target);
+  if (target.everyWorkspace || target.global) {
+    const message = `${newKind} has a default schedule, which may have run periods that those of ${kind} still owe; rename under a config without that default, then add it and adopt`;
+    throw new TenureError("failed_precondition", "default_schedule", message, { field: "new_kind" });
+  }
   if (!context.kinds.has(kind)) return;
   const message = `The config still declares ${kind}; deploy one that has only ${newKind}, and then rename`;
   throw new TenureError("failed_precondition", "kind_declared", message, { field: "kind" });
