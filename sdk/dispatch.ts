@@ -1,6 +1,9 @@
 import { readSettings } from "../libs/shared/settings.ts";
 import { Dispatcher } from "../services/scheduler/dispatch/dispatcher.ts";
 import { countDue } from "../services/scheduler/dispatch/due.ts";
+import { streamOutlets } from "../services/scheduler/dispatch/stream-outlet.ts";
+import { Upkeep } from "../services/scheduler/dispatch/upkeep.ts";
+import { streamKinds } from "../services/scheduler/kinds/kind.ts";
 import type { Config } from "./config.ts";
 import { resolveConfig } from "./resolve-config.ts";
 import { checkDatabase, openRunRuntime, runSettings } from "./run-runtime.ts";
@@ -24,7 +27,7 @@ export async function dispatchOnce(
   const timeUp = AbortSignal.timeout((options.seconds ?? 55) * 1000);
   const settings = readSettings(runSettings, options.env ?? process.env);
   const resolved = resolveConfig(config);
-  const kinds = [...resolved.kinds.keys()];
+  const kinds = streamKinds(resolved.kinds);
 
   await using result = await startProcess("dispatch", settings, options, async (host) => {
     const { store, queue } = await openRunRuntime(host, resolved, settings);
@@ -33,9 +36,9 @@ export async function dispatchOnce(
       (await store.metrics.offers.get()).values.reduce((sum, { value }) => sum + value, 0);
     const before = await countOffers();
     await queue.prepare(kinds);
-    await new Dispatcher(store, queue).runUntilIdle(
-      AbortSignal.any([timeUp, ...(options.signal ? [options.signal] : [])]),
-    );
+    const signal = AbortSignal.any([timeUp, ...(options.signal ? [options.signal] : [])]);
+    const dispatcher = new Dispatcher(store, streamOutlets(store, queue));
+    await new Upkeep(store, queue).around(() => dispatcher.runUntilIdle(signal), signal);
     await queue.prepare(kinds);
     return { offered: (await countOffers()) - before, remaining: await countDue(store.db, kinds) };
   });

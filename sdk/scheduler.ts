@@ -10,6 +10,8 @@ import { readSettings, type Settings } from "../libs/shared/settings.ts";
 import { AvailabilityGate } from "../libs/shared/workspaces/gate.ts";
 import { Dispatcher } from "../services/scheduler/dispatch/dispatcher.ts";
 import { registerGauges } from "../services/scheduler/dispatch/gauges.ts";
+import { streamOutlets } from "../services/scheduler/dispatch/stream-outlet.ts";
+import { Upkeep } from "../services/scheduler/dispatch/upkeep.ts";
 import { consolePages, signInService } from "../services/scheduler/rpc/console.ts";
 import { operatorService } from "../services/scheduler/rpc/operator-service.ts";
 import { toHealthMessage } from "../services/scheduler/rpc/responses.ts";
@@ -69,7 +71,7 @@ export async function runScheduler(
     log.warn({ err }, "NATS is unavailable; calls will be served, and runs will wait for it");
   });
 
-  const dispatcher = new Dispatcher(store, queue);
+  const dispatcher = new Dispatcher(store, streamOutlets(store, queue));
   registerGauges(host.registry, store, dispatcher, deadLetters);
   const server = await startRpcServer(
     {
@@ -94,7 +96,7 @@ export async function runScheduler(
   );
 
   const stopping = new AbortController();
-  const dispatching = dispatcher.run(stopping.signal);
+  const dispatching = Promise.all([dispatcher.run(stopping.signal), new Upkeep(store, queue).run(stopping.signal)]);
   host.onDrain(() => {
     stopping.abort();
     return Promise.all([dispatching, server.close()]);

@@ -18,13 +18,13 @@ export interface Wait {
 }
 
 interface Account {
-  held: number;
+  used: number;
   readonly group: Group;
   readonly waiting: Set<() => void>;
 }
 
 interface Group {
-  held: number;
+  used: number;
   readonly members: Map<string, Account>;
 }
 
@@ -35,7 +35,7 @@ interface Group {
 export class Shares {
   readonly #reserve: Reserve;
   readonly #groups = new Map<string, Group>();
-  /** In the order of their turns. */
+  /** In the order in which they are served. */
   readonly #waiting = new Set<Account>();
   #free: number;
 
@@ -77,9 +77,16 @@ export class Shares {
     this.#forgetIfIdle(party, account);
   }
 
-  /** The members of a group that hold a slot. */
-  holdersIn(group: string): string[] {
-    return [...(this.#groups.get(group)?.members ?? [])].flatMap(([member, { held }]) => (held > 0 ? member : []));
+  /** How many slots each member of a group has, for those that have any. */
+  usedIn(group: string): Map<string, number> {
+    const members = this.#groups.get(group)?.members.entries() ?? [];
+    return new Map([...members].flatMap(([member, { used }]) => (used > 0 ? [[member, used]] : [])));
+  }
+
+  /** How many slots a group could take now, each for a member that has none. */
+  freeFor(group: string): number {
+    const first = Number(this.#free > 0 && !this.#groups.get(group)?.used);
+    return Math.max(this.#free - this.#reserve.groups, first);
   }
 
   #next(): Account | undefined {
@@ -87,32 +94,32 @@ export class Shares {
     let best: Account | undefined;
     for (const account of this.#waiting) {
       if (!this.#admits(account)) continue;
-      if (best === undefined || (account.group.held - best.group.held || account.held - best.held) < 0) best = account;
-      if (best.held === 0 && (best.group.held === 0 || this.#groups.size === 1)) break;
+      if (best === undefined || (account.group.used - best.group.used || account.used - best.used) < 0) best = account;
+      if (best.used === 0 && (best.group.used === 0 || this.#groups.size === 1)) break;
     }
     return best;
   }
 
-  #admits({ held, group }: Account): boolean {
-    return this.#free > (group.held > 0 ? this.#reserve.groups : 0) + (held > 0 ? this.#reserve.members : 0);
+  #admits({ used, group }: Account): boolean {
+    return this.#free > (group.used > 0 ? this.#reserve.groups : 0) + (used > 0 ? this.#reserve.members : 0);
   }
 
   #count(account: Account, change: number): void {
     this.#free -= change;
-    account.held += change;
-    account.group.held += change;
+    account.used += change;
+    account.group.used += change;
   }
 
   #accountOf(party: Party): Account {
     let group = this.#groups.get(party.group);
-    if (group === undefined) this.#groups.set(party.group, (group = { held: 0, members: new Map() }));
+    if (group === undefined) this.#groups.set(party.group, (group = { used: 0, members: new Map() }));
     let account = group.members.get(party.member);
-    if (account === undefined) group.members.set(party.member, (account = { held: 0, group, waiting: new Set() }));
+    if (account === undefined) group.members.set(party.member, (account = { used: 0, group, waiting: new Set() }));
     return account;
   }
 
-  #forgetIfIdle(party: Party, { held, waiting, group }: Account): void {
-    if (held > 0 || waiting.size > 0) return;
+  #forgetIfIdle(party: Party, { used, waiting, group }: Account): void {
+    if (used > 0 || waiting.size > 0) return;
     group.members.delete(party.member);
     if (group.members.size === 0) this.#groups.delete(party.group);
   }

@@ -1,9 +1,9 @@
-import { sql } from "slonik";
+import { type FragmentSqlToken, sql } from "slonik";
 import type { Queries } from "../../libs/shared/database/database.ts";
 import type { MigrationSet } from "../../libs/shared/database/migrations.ts";
 import { typed } from "../../libs/shared/database/statements.ts";
 import type { ImportRule, Participant, SchedulerTransfer } from "../../libs/shared/participant.ts";
-import { fencedKind, hasRunSince, plainKind, setFence } from "./runs/fence.ts";
+import { hasRunSince, setFence } from "./runs/fence.ts";
 import { isKeptChange, isKeptRun } from "./schedules/deleted.ts";
 
 export const schedulerMigrations: MigrationSet = {
@@ -13,7 +13,14 @@ export const schedulerMigrations: MigrationSet = {
 };
 
 /** Its tables that are not purged. A workspace's rows of `tenure.moves` and `tenure.imports` go last, with the erasure's receipt. */
-export const schedulerSharedTables = ["tenure.kinds", "tenure.moves", "tenure.imports", "tenure.copied_rows"];
+export const schedulerSharedTables = [
+  "tenure.kinds",
+  "tenure.moves",
+  "tenure.imports",
+  "tenure.copied_rows",
+  "tenure.declarations",
+  "tenure.replicas",
+];
 
 /** A run can commit for as long as it is leased, also after its workspace was suspended. */
 export function countRunning(db: Queries, workspaceId: string): Promise<number> {
@@ -61,6 +68,11 @@ export const schedulerParticipant: Participant = {
 /** Each database draws its schedule keys from a random point among 2^51, so that no two make the same run ids. */
 const sequenceReach = 2 ** 32;
 
+/** Version 0.2.0 exported a fenced schedule, and its open runs, with `moved:` before the kind. */
+function plainKind(kind: FragmentSqlToken): FragmentSqlToken {
+  return sql.fragment`regexp_replace(${kind}, '^moved:', '')`;
+}
+
 /**
  * The original may have run on since the export. So a restored schedule is paused, and remembers up to when its past is
  * accounted for: a resume then asks when the original last ran, and no backfill reaches behind that.
@@ -77,9 +89,8 @@ const restoredSchedule: ImportRule = {
     last_pause_reason: sql.fragment`case ${s}.state when 'enabled' then 'imported' else ${s}.last_pause_reason end`,
     last_pause_run_id: sql.fragment`case when ${s}.state <> 'enabled' then ${s}.last_pause_run_id end`,
     last_paused_at: sql.fragment`case ${s}.state when 'enabled' then tenure.now() else ${s}.last_paused_at end`,
-    parked: sql.fragment`false`,
     ...Object.fromEntries(
-      ["next_at", "next_local_time", "due_at", "claim_at", "in_line_since"].map((name) => [name, sql.fragment`null`]),
+      ["next_at", "next_local_time", "due_at", "claim_at", "wait_reason"].map((name) => [name, sql.fragment`null`]),
     ),
   }),
   unsteady: ["pruned_through", "last_paused_at", "zone_data", "count_ends_at", "calendar_days", "carryover"],
@@ -102,15 +113,14 @@ const restoredOpenRun: ImportRule = {
   },
 };
 
-const staysFenced: ImportRule = { set: (row) => ({ kind: fencedKind(sql.fragment`${row}.kind`) }) };
+const staysFenced: ImportRule = {
+  set: () => ({ wait_reason: sql.fragment`'move'`, claim_at: sql.fragment`null::timestamptz` }),
+  sequenceReach,
+};
 
 export const schedulerTransfer: SchedulerTransfer = {
   restored: { "tenure.schedules": restoredSchedule, "tenure.open_runs": restoredOpenRun },
-  moved: {
-    // A scheduler takes even fenced schedules out of parking, if their workspace is made available too early.
-    "tenure.schedules": { ...staysFenced, unsteady: ["parked", "claim_at"], sequenceReach },
-    "tenure.open_runs": staysFenced,
-  },
+  moved: { "tenure.schedules": staysFenced },
   participant: {
     tables: {
       ...Object.fromEntries(

@@ -8,6 +8,7 @@ import { searchSchedules } from "../../services/scheduler/operator/search.ts";
 import { readTimeline } from "../../services/scheduler/operator/timeline.ts";
 import { listWorkspaces } from "../../services/scheduler/operator/workspaces.ts";
 import { prepareDeployment } from "../scheduler/support/deployment.ts";
+import { setFence } from "../../services/scheduler/runs/fence.ts";
 import { addWorkspace, setWorkspace } from "../support/database.ts";
 
 const config = defineConfig({
@@ -62,13 +63,16 @@ test("an agenda has each schedule once, by its first time, over pages, and says 
 });
 
 test("every sort of obstacle is named, and only for the work that it stops", async () => {
-  await create("stopped", { free: {}, held: { kind: "held" }, down: { kind: "down" }, old: {}, moved: {} });
+  await create("stopped", { free: {}, held: { kind: "held" }, down: { kind: "down" }, old: {} });
+  await create("leaving", { moved: {} });
   await holdKind(context, { kind: "held", actor: "ada", note: "prices" });
   await db.pool.query(sql.unsafe`insert into tenure.kinds (kind, opened_at) values ('down', tenure.now())`);
-  await db.pool.query(sql.unsafe`
-    update tenure.schedules set kind = case id when 'old' then 'retired' else 'moved:report' end where id in ('old', 'moved')`);
+  await db.pool.query(sql.unsafe`update tenure.schedules set kind = 'retired' where id = 'old'`);
+  await db.transaction((tx) => setFence(tx, "leaving", true));
   const causesOf = async (scheduleId: string) =>
-    (await describeSchedule(context, { workspaceId: "stopped", scheduleId })).obstacles.map(({ cause }) => cause);
+    (
+      await describeSchedule(context, { workspaceId: scheduleId === "moved" ? "leaving" : "stopped", scheduleId })
+    ).obstacles.map(({ cause }) => cause);
   const causes = await Promise.all(["free", "held", "down", "old", "moved"].map(causesOf));
   expect(causes).toEqual([[], ["held"], ["outage"], ["undeclared"], ["moved"]]);
   await setWorkspace(db, "stopped", { status: "suspended" });

@@ -112,6 +112,6 @@ export async function gatherLimitEvidence(pool: pg.Pool, startsFile: string): Pr
     .map((start) => ({ ...start, leaseEndTime: endTimes.get(`${start.runId}/${start.attempt}`) ?? Infinity }));
   const promised = await pool.query(`
     select coalesce(max(start) - extract(epoch from now()) * 1000, 0)::float8 as ms from tenure.limits, unnest(starts) start`);
-  const inLine = await pool.query("select id from tenure.schedules where in_line_since is not null");
+  const inLine = await pool.query("select id from tenure.schedules where wait_reason = 'limits'");
   return { starts, inLine: inLine.rows.map(({ id }) => id), promisedAheadMs: Math.round(promised.rows[0].ms) };
 }

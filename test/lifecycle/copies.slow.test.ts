@@ -21,6 +21,9 @@ const schema = `
   create table photos (id int primary key, user_id int not null references users);
   create table members (ws text, user_id int references users, primary key (ws, user_id))`;
 
+const kindAndFence =
+  "select concat_ws(' ', case wait_reason when 'move' then 'fenced' end, kind) as kind from tenure.schedules";
+
 /** `ours` has user 1 to itself, and shares user 2 with `theirs`, which also has user 3. */
 async function twoSites() {
   const removed: string[] = [];
@@ -64,8 +67,7 @@ async function twoSites() {
       await site.set("deleting", "enabled", id);
       return eraseWorkspace(site.client, id, options);
     },
-    kinds: async () =>
-      Promise.all([a, b].map(async (site) => (await site.query("select kind from tenure.schedules"))[0]?.kind)),
+    kinds: async () => Promise.all([a, b].map(async (site) => (await site.query(kindAndFence))[0]?.kind)),
     notes: async (site: Site) => (await site.query("select id from notes order by 1")).map(({ id }) => id),
   };
 }
@@ -135,7 +137,7 @@ test("a target that was restored to mid-move is not trusted, and is filled again
   }
   await move({ targetNeverRan: true });
   expect([await kinds(), await notes(b)]).toEqual([
-    ["moved:bill", "bill"],
+    ["fenced bill", "bill"],
     [1, 2],
   ]);
 });
@@ -146,7 +148,7 @@ test("a target that loses rows after they were read back does not take over", as
   await expect(move({}, restoring, after(b, "arriving", b.backUp))).rejects.toMatchObject(refusal("copy_incomplete"));
   await move();
   expect([await kinds(), await notes(b)]).toEqual([
-    ["moved:bill", "bill"],
+    ["fenced bill", "bill"],
     [1, 2],
   ]);
 });
@@ -182,7 +184,7 @@ test("a source that was restored to mid-move cannot cancel without the target, a
     );
   expect([(await move()).copied, await kinds(), (await a.state()).move]).toEqual([
     null,
-    ["moved:bill", "bill"],
+    ["fenced bill", "bill"],
     "left",
   ]);
   await erase(a, { livesAt: b.client });
@@ -223,7 +225,7 @@ test("a target that was away at a cancellation is given up, once the tables empt
     cancelMove(a.client, b.client, "ours", { targetNeverRan: true, acceptChanges });
   await expect(cancel([])).rejects.toMatchObject(refusal("move_conflict", /add --accept-changes public\.tags$/));
   await cancel(["public.tags"]);
-  expect(await kinds()).toEqual(["bill", "moved:bill"]);
+  expect(await kinds()).toEqual(["bill", "fenced bill"]);
 });
 
 test("a receipt names the other database, and the hooks that an interrupted run passed over", async () => {
@@ -284,7 +286,7 @@ test("a target that was written to is not given back", async () => {
   await b.query("insert into notes values (3, 'ours')");
   await expect(cancelMove(a.client, b.client, "ours")).rejects.toMatchObject(refusal("source_changed", "public.notes"));
   await cancelMove(a.client, b.client, "ours", { acceptChanges: ["public.notes"] });
-  expect(await kinds()).toEqual(["bill", "moved:bill"]);
+  expect(await kinds()).toEqual(["bill", "fenced bill"]);
 });
 
 test.for(["stageManifest", "handed_over"])(
@@ -301,7 +303,7 @@ test.for(["stageManifest", "handed_over"])(
     );
     expect([said, await kinds()]).toEqual([
       at === "handed_over" ? "done" : expect.stringMatching(/^The workspace has arrived meanwhile(?!.*erase)/s),
-      ["moved:bill", "bill"],
+      ["fenced bill", "bill"],
     ]);
   },
 );

@@ -21,7 +21,7 @@ test("a move that is cut off in any state can be cancelled, and never leaves bot
   for (const state of ["leaving", "arriving", "handed_over", "arrived", "left"]) {
     await expect(move({}, dyingAt(a.client, state), dyingAt(b.client, state))).rejects.toThrow("killed");
     expect([await a.kinds(), (await b.kinds()).includes("bill")], state).toEqual([
-      ["moved:bill"],
+      ["fenced bill"],
       /arrived|left/.test(state),
     ]);
     if (state !== "left") {
@@ -83,8 +83,8 @@ test("a move waits for running runs, undoes itself when refused, sees a late wri
   await expect(move()).rejects.toMatchObject(refusal("move_conflict", "this target does not have"));
   await expect(cancelMove(a.client, b.client, workspaceId)).rejects.toMatchObject(refusal("move_conflict"));
   expect([await a.kinds(), await b.kinds(), await c.kinds(), await c.query("select id from keys order by 1")]).toEqual([
-    ["moved:bill"],
-    ["moved:bill"],
+    ["fenced bill"],
+    ["fenced bill"],
     ["bill"],
     [{ id: 1 }, { id: 2 }],
   ]);
@@ -99,7 +99,7 @@ test("a move that is run again after the handover says what the target lacks, an
   const skip = ["public.keys"];
   await expect(move({ skip }, dyingAt(a.client, "handed_over"))).rejects.toThrow("killed");
   await expect(move()).rejects.toMatchObject(refusal("source_changed", /rows in public.keys .* were skipped/));
-  expect(await b.kinds()).toEqual(["moved:bill"]);
+  expect(await b.kinds()).toEqual(["fenced bill"]);
   await move({ skip });
   expect(await move({ skip })).toEqual({ workspaceId, copied: null });
 
@@ -114,7 +114,7 @@ test("the caller's word that the target never ran counts only if the target cann
   await b.set("active");
   await expect(cancelMove(a.client, a.client, workspaceId, { targetNeverRan: true })).rejects.toThrow("source's own");
   await expect(cancel(true)).rejects.toMatchObject(refusal("move_conflict", "is active"));
-  expect(await a.kinds()).toEqual(["moved:bill"]);
+  expect(await a.kinds()).toEqual(["fenced bill"]);
 
   await b.erase();
   expect(hooked.splice(0)).toHaveLength(1);
@@ -130,7 +130,7 @@ test("the caller's word that the target never ran counts only if the target cann
   await cancelMove(a.client, away, workspaceId, { targetNeverRan: true });
   expect([await a.kinds(), await b.kinds()]).toEqual([["bill"], ["bill"]]);
   // The target is back, and learns that its copy is not the living one.
-  expect([await cancel(false), await b.kinds()]).toEqual([{ cancelled: true }, ["moved:bill"]]);
+  expect([await cancel(false), await b.kinds()]).toEqual([{ cancelled: true }, ["fenced bill"]]);
   await b.erase({ livesAt: a.client });
   expect(hooked).toEqual([]);
 });

@@ -170,12 +170,15 @@ test("whichever step a move is killed at, every second is billed once, and no ot
       await cancelMove(a.client, b.client, id);
       return settle(id, a);
     }
-    // Before anybody runs it again, both sides are enabled for long enough that their schedulers take up what is parked.
+    // Before anybody runs it again, both sides are enabled for long enough that their schedulers take up what waited for that.
     for (const site of [a, b]) await site.set(id, "active");
-    const isParked = (site: Site) =>
-      site.query("select from tenure.schedules where workspace_id = $1 and parked", [id]);
+    const waiting = (site: Site) =>
+      site.query(
+        "select from tenure.schedules where workspace_id = $1 and wait_reason in ('suspension', 'workspace')",
+        [id],
+      );
     await expect
-      .poll(async () => [...(await isParked(a)), ...(await isParked(b))], { interval: 500, timeout: 120_000 })
+      .poll(async () => [...(await waiting(a)), ...(await waiting(b))], { interval: 500, timeout: 120_000 })
       .toEqual([]);
     await a.set(id, "active", "suspended");
     if (step !== "arrived" && step !== "left") await b.set(id, "provisioning");

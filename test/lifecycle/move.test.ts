@@ -50,7 +50,7 @@ test("a move keeps secrets, history and queued runs, and each day is billed once
   await a.set("active");
   await a.setClock("2030-03-05T12:00:00Z");
   const [woken, worker] = [await a.startScheduler(), await a.startWorker()];
-  await until(async () => (await woken.registry.metrics()).includes('tenure_kind_undeclared{kind="moved:bill"} 1'));
+  await until(async () => (await woken.registry.metrics()).includes("tenure_fenced_workspaces 1"));
   for (const name of ["pause", "trigger"] as const)
     await expect(a.change(name)).rejects.toMatchObject(refusal("workspace_moved"));
   await expect(a.change("create", { ...daily, id: "later" })).rejects.toMatchObject(refusal("workspace_moved"));

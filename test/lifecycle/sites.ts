@@ -58,7 +58,12 @@ export async function site(settings = {}, staging?: string) {
           ...request,
         }),
       ),
-    kinds: async () => (await query("select kind from tenure.schedules order by id")).map(({ kind }) => kind),
+    kinds: async () =>
+      (
+        await query(
+          "select concat_ws(' ', case wait_reason when 'move' then 'fenced' end, kind) as kind from tenure.schedules order by id",
+        )
+      ).map(({ kind }) => kind),
     async erase(options: EraseOptions = {}) {
       await set("deleting");
       await eraseWorkspace(service.client, workspaceId, options);

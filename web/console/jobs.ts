@@ -43,7 +43,7 @@ async function counted<Filter extends { kind?: string }>(
 ): Promise<Job> {
   const { time: until } = await operator.getOperator({});
   const parts = filters.map(async (given) => {
-    const filter = { ...given, kind: given.kind && plainKind(given.kind), until };
+    const filter = { ...given, until };
     const { batch } = await call({ filter, countOnly: true });
     const step: Step = async (answers, pageToken) => (await call({ ...answers, filter, pageToken })).batch;
     const matched = batch?.matched ?? 0;
@@ -57,16 +57,9 @@ export const countRetry = (filters: RunFilter[]): Promise<Job> =>
 export const countPause = (filters: ScheduleFilter[]): Promise<Job> => counted(operator.pauseSchedules, filters);
 export const countResume = (filters: ScheduleFilter[]): Promise<Job> => counted(operator.resumeSchedules, filters);
 
-/** A workspace that is being moved has `moved:` before its kinds. An action finds them by their own names, and says why it left them. */
-function plainKind(kind: string): string {
-  return kind.replace(/^moved:/, "");
-}
-
 /** An action must name a kind or a workspace, so a search that names neither is acted on kind by kind. */
 export function byKind<Filter extends RunFilter | ScheduleFilter>(filter: Filter, kinds: readonly string[]): Filter[] {
-  return filter.kind || filter.workspaceId
-    ? [filter]
-    : [...new Set(kinds.map(plainKind))].map((kind) => ({ ...filter, kind }));
+  return filter.kind || filter.workspaceId ? [filter] : [...new Set(kinds)].map((kind) => ({ ...filter, kind }));
 }
 
 function chunks<Item>(items: readonly Item[], size: number): Item[][] {
@@ -76,7 +69,7 @@ function chunks<Item>(items: readonly Item[], size: number): Item[][] {
 }
 
 export function byRunIds(runs: readonly { id: string; kind: string }[], statuses: RunStatus[]): RunFilter[] {
-  return [...Map.groupBy(runs, ({ kind }) => plainKind(kind))].flatMap(([kind, ofKind]) =>
+  return [...Map.groupBy(runs, ({ kind }) => kind)].flatMap(([kind, ofKind]) =>
     chunks(ofKind, 1000).map((some) => ({ kind, statuses, runIds: some.map(({ id }) => id) })),
   );
 }

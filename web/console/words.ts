@@ -64,11 +64,6 @@ export const overlapWords: Partial<Record<Overlap, string>> = {
   [Overlap.ALLOW]: "Runs may overlap",
 };
 
-/** A schedule has such a kind in the database that its workspace has left, where nothing can be done to it. */
-export function isMoved(kind: string | undefined): boolean {
-  return kind?.startsWith("moved:") ?? false;
-}
-
 const numbers = new Intl.NumberFormat("en-GB");
 
 export function number(value: number): string {

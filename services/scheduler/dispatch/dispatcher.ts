@@ -1,70 +1,89 @@
 import { sleep } from "../../../libs/shared/waiting.ts";
-import type { RunQueue } from "../queue/run-queue.ts";
+import { FailureLog } from "../failure-log.ts";
 import type { RunStore } from "../runs/store.ts";
-import { Trouble } from "../trouble.ts";
 import { Alarm, listenForDue } from "./alarm.ts";
 import { countDue, type NextDue, nextDue } from "./due.ts";
-import { Lane } from "./lane.ts";
-import { Upkeep } from "./upkeep.ts";
+import { KindDispatcher, type Outlet } from "./kind-dispatcher.ts";
 
 const shortestPollMs = 25;
 const longestPollMs = 1000;
-const patienceMs = 3000;
+/** How long after its last claim `runUntilIdle` waits for a run to release its schedule. */
+const lingerMs = 3000;
 
-/** Sleeps until something is due, and sets that kind's lane going. Any number of these may share a database. */
+/**
+ * Sleeps until something is due, and then sets that kind's claims going. A scheduler has one for the kinds that stream, and
+ * a worker for its direct kinds. Any number may share a database.
+ */
 export class Dispatcher {
   readonly #store: RunStore;
-  readonly #lanes: ReadonlyMap<string, Lane>;
-  readonly #troubles: ReadonlyMap<string, Trouble>;
-  readonly #upkeep: Upkeep;
+  readonly #kinds: ReadonlyMap<string, KindDispatcher>;
+  readonly #failures: ReadonlyMap<string, FailureLog>;
   readonly #alarm = new Alarm();
   readonly #draining = new Map<string, Promise<void>>();
+  #signal = AbortSignal.abort();
   #lastClaim = -Infinity;
 
-  constructor(store: RunStore, queue: RunQueue) {
-    const kinds = [...store.kinds.keys()];
+  constructor(store: RunStore, outlets: readonly Outlet[]) {
     this.#store = store;
-    this.#lanes = new Map(store.kinds.values().map((kind) => [kind.name, new Lane(kind, store, queue)]));
-    this.#troubles = new Map(kinds.map((kind) => [kind, new Trouble(store.log.child({ kind }), "dispatching")]));
-    this.#upkeep = new Upkeep(store, queue, () => this.#alarm.wake());
+    this.#kinds = new Map(outlets.map((outlet) => [outlet.kind.name, new KindDispatcher(store, outlet)]));
+    this.#failures = new Map(
+      this.#kinds.keys().map((kind) => [kind, new FailureLog(store.log.child({ kind }), "dispatching")]),
+    );
   }
 
   /** For the kind that has gone longest without a pass. It stays near zero while nothing is due. */
   get secondsSinceDispatch(): number {
     const now = performance.now();
-    return (now - Math.min(now, ...this.#lanes.values().map(({ lastPass }) => lastPass))) / 1000;
+    return (now - Math.min(now, ...this.#kinds.values().map(({ lastPass }) => lastPass))) / 1000;
   }
 
   /** Until `signal` aborts. No outage ends it. */
   async run(signal: AbortSignal): Promise<void> {
-    const listening = listenForDue(this.#store.db, () => this.#alarm.wake(), signal);
-    await Promise.all([listening, this.#upkeep.run(signal), this.#watch(signal, false)]);
+    if (this.#kinds.size === 0) return;
+    await Promise.all([listenForDue(this.#store.db, () => this.#alarm.wake(), signal), this.#watch(signal, false)]);
   }
 
-  /** The same, recovery included, but only until nothing is due. */
-  async runUntilIdle(signal: AbortSignal): Promise<void> {
-    await this.#upkeep.recover(signal);
-    const idle = new AbortController();
-    const upkeep = this.#upkeep.run(AbortSignal.any([signal, idle.signal]), { chores: false });
-    await this.#watch(signal, true);
-    idle.abort();
-    await upkeep;
-    await this.#upkeep.doChores(signal);
+  /** The same, but only until nothing is due. */
+  runUntilIdle(signal: AbortSignal): Promise<void> {
+    return this.#watch(signal, true);
+  }
+
+  /** The kind's outlet may have room again. */
+  noteRoom(kind: string): void {
+    this.#kinds.get(kind)?.alarm.wake();
+  }
+
+  /** A run has ended whose schedule may have the next one due. This spares the search that would find it. */
+  noteDue(kind: string, workspaceId: string): void {
+    const dispatcher = this.#kinds.get(kind);
+    if (dispatcher === undefined) return;
+    dispatcher.rotation.addLast(workspaceId);
+    dispatcher.alarm.wake();
+    this.#start(dispatcher);
+  }
+
+  /** True if another workspace has work of the kind that is due and unclaimed, as far as the last search knew. */
+  hasOthersDue(kind: string, workspaceId: string): boolean {
+    return this.#kinds.get(kind)?.rotation.hasOtherThan(workspaceId) ?? false;
   }
 
   async #watch(signal: AbortSignal, untilIdle: boolean): Promise<void> {
-    const trouble = new Trouble(this.#store.log, "looking for due schedules");
-    signal.addEventListener("abort", () => this.#alarm.wake());
+    const failures = new FailureLog(this.#store.log, "looking for due schedules");
+    this.#signal = signal;
+    signal.addEventListener("abort", () => {
+      for (const { alarm } of this.#kinds.values()) alarm.wake();
+      this.#alarm.wake();
+    });
     while (!signal.aborted) {
       // Work tends to follow work, and behind PgBouncer no notification says so.
       let waitMs = Math.min(Math.max((performance.now() - this.#lastClaim) / 2, shortestPollMs), longestPollMs);
       try {
-        waitMs = Math.min(waitMs, await this.#startDueLanes(signal));
-        trouble.worked();
+        waitMs = Math.min(waitMs, await this.#startDueKinds());
+        failures.worked();
         // A run that has just been offered may be about to release its schedule's next occurrence.
         if (untilIdle && this.#draining.size === 0 && !(await this.#isCatchingUp())) return;
       } catch (error) {
-        trouble.failed(error);
+        failures.failed(error);
         waitMs = longestPollMs;
       }
       await this.#alarm.wait(waitMs);
@@ -74,44 +93,51 @@ export class Dispatcher {
 
   async #isCatchingUp(): Promise<boolean> {
     return (
-      performance.now() - this.#lastClaim < patienceMs && (await countDue(this.#store.db, [...this.#lanes.keys()])) > 0
+      performance.now() - this.#lastClaim < lingerMs && (await countDue(this.#store.db, [...this.#kinds.keys()])) > 0
     );
   }
 
-  /** Returns the time until the next of the other lanes is due. */
-  async #startDueLanes(signal: AbortSignal): Promise<number> {
-    const resting = [...this.#lanes.values()].filter(({ kind }) => !this.#draining.has(kind.name));
+  /** Returns the time until the next of the other kinds is due. */
+  async #startDueKinds(): Promise<number> {
+    const resting = [...this.#kinds.values()].filter(({ kind }) => !this.#draining.has(kind.name));
+    if (resting.length === 0) return Infinity;
     const began = performance.now();
-    const kinds = resting.map(({ kind, floor }) => ({ name: kind.name, floor: floor.at(began) }));
-    const due = await nextDue(this.#store.db, kinds);
+    const searches = resting.map(({ kind, searchStart }) => ({ name: kind.name, since: searchStart.at(began) }));
+    const due = await nextDue(this.#store.db, searches);
     let soonest = Infinity;
-    for (const [index, lane] of resting.entries()) {
+    for (const [index, dispatcher] of resting.entries()) {
+      if (this.#draining.has(dispatcher.kind.name)) continue;
       const next = due[index] as NextDue;
-      const inMs = lane.dueIn(next);
-      lane.floor.note(Math.min(next.claimTime ?? Infinity, next.now), began, performance.now());
+      const inMs = dispatcher.notice(next);
+      dispatcher.searchStart.note(Math.min(next.claimTime ?? Infinity, next.now), began, performance.now());
       if (inMs <= 0) {
-        this.#draining.set(lane.kind.name, this.#drain(lane, signal));
+        this.#start(dispatcher);
       } else {
-        lane.lastPass = performance.now();
+        dispatcher.lastPass = performance.now();
         soonest = Math.min(soonest, inMs);
       }
     }
     return soonest;
   }
 
-  async #drain(lane: Lane, signal: AbortSignal): Promise<void> {
-    const trouble = this.#troubles.get(lane.kind.name);
+  #start(dispatcher: KindDispatcher): void {
+    const { name } = dispatcher.kind;
+    if (!this.#draining.has(name) && !this.#signal.aborted) this.#draining.set(name, this.#drain(dispatcher));
+  }
+
+  async #drain(dispatcher: KindDispatcher): Promise<void> {
+    const failures = this.#failures.get(dispatcher.kind.name);
     try {
-      const hasClaimed = await lane.drain(signal);
-      trouble?.worked();
+      const hasClaimed = await dispatcher.drain(this.#signal);
+      failures?.worked();
       // What is due and could not be claimed is locked by a caller, or by another dispatcher.
       if (hasClaimed) this.#lastClaim = performance.now();
-      else await sleep(50, signal);
+      else await sleep(50, this.#signal);
     } catch (error) {
-      trouble?.failed(error);
-      await sleep(longestPollMs, signal);
+      failures?.failed(error);
+      await sleep(longestPollMs, this.#signal);
     }
-    this.#draining.delete(lane.kind.name);
+    this.#draining.delete(dispatcher.kind.name);
     this.#alarm.wake();
   }
 }

@@ -3,6 +3,7 @@ import { Gauge, type GaugeConfiguration, type Registry } from "prom-client";
 import { type KindHealth, readHealth } from "../operator/health.ts";
 import type { DeadLetters } from "../queue/dead-letters.ts";
 import type { RunStore } from "../runs/store.ts";
+import { fencedInUse } from "../runs/unavailable.ts";
 import type { Dispatcher } from "./dispatcher.ts";
 
 const answerWithinMs = 3000;
@@ -12,10 +13,9 @@ export function registerGauges(
   registry: Registry,
   store: RunStore,
   dispatcher: Dispatcher,
-  deadLetters: DeadLetters,
+  deadLetters: DeadLetters | undefined,
 ): void {
   const health = shared(() => readHealth(store.db, [...store.kinds.keys()]));
-  const countDead = shared(() => deadLetters.count());
 
   // A scheduler that is started again on the same registry takes over its predecessor's gauges.
   function add(gauge: GaugeConfiguration<"kind" | "reason">): void {
@@ -32,6 +32,19 @@ export function registerGauges(
         const kinds = await health();
         this.reset();
         for (const each of kinds ?? []) this.set({ kind: each.kind }, Number(read(each)));
+      },
+    });
+  }
+
+  function addCount(name: string, help: string, count: () => Promise<number | undefined>): void {
+    const read = shared(count);
+    add({
+      name,
+      help,
+      async collect() {
+        const value = await read();
+        if (value === undefined) this.remove();
+        else this.set(value);
       },
     });
   }
@@ -83,15 +96,12 @@ export function registerGauges(
         for (const [reason, count] of Object.entries({ failures: 0, ...paused })) this.set({ kind, reason }, count);
     },
   });
-  add({
-    name: "tenure_dead_letters",
-    help: "Messages in the dead-letter stream.",
-    async collect() {
-      const count = await countDead();
-      if (count === undefined) this.remove();
-      else this.set(count);
-    },
-  });
+  addCount("tenure_dead_letters", "Messages in the dead-letter stream.", async () => deadLetters?.count());
+  addCount(
+    "tenure_fenced_workspaces",
+    "Workspaces that are active and enabled here, and whose schedules a move has fenced.",
+    async () => (await fencedInUse(store)).length,
+  );
   add({
     name: "tenure_seconds_since_dispatch",
     help: "Since this dispatcher last completed a pass over every kind. It stays low while nothing is due.",

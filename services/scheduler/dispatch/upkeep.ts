@@ -1,41 +1,38 @@
 import { sleep } from "../../../libs/shared/waiting.ts";
+import { forgiveOutage } from "../operator/recovery.ts";
 import type { RunQueue } from "../queue/run-queue.ts";
+import { unforgivenOutages } from "../runs/breaker.ts";
 import { expireLeases } from "../runs/leases.ts";
+import { tidyLimits } from "../runs/limits/lines.ts";
 import { pruneHistory } from "../runs/prune.ts";
 import { settleLeftovers } from "../runs/settle.ts";
 import type { RunStore } from "../runs/store.ts";
+import { releaseAvailable } from "../runs/unavailable.ts";
 import { sweepDeleted } from "../schedules/deleted.ts";
-import { Trouble } from "../trouble.ts";
-import { Breakers } from "./breakers.ts";
-import { tidyLimits } from "./lines.ts";
-import { unpark } from "./parking.ts";
-import { reofferStranded, type Survey, surveyOpenRuns } from "./recovery.ts";
+import { FailureLog } from "../failure-log.ts";
+import { recoverStranded, type Survey, surveyOpenRuns } from "./recovery.ts";
 import { refreshCalendars } from "./refresh-calendars.ts";
 import { refreshZones } from "./refresh-zones.ts";
 
 const hourMs = 3_600_000;
 
-/** The dispatcher's background duties. Each has its own loop, so that one which fails or is slow delays no other. */
+/** A scheduler's background duties, for kinds of both deliveries. Each has its own loop, so that one which fails or is slow delays no other. */
 export class Upkeep {
   readonly #store: RunStore;
-  readonly #queue: RunQueue;
-  readonly #wake: () => void;
-  readonly #breakers: Breakers;
+  readonly #queue: RunQueue | undefined;
   readonly #contact = new Contact();
   /** The last survey, until the re-offer has used it. */
   #surveys: readonly Survey[] = [];
   #anyInFlight = true;
 
-  constructor(store: RunStore, queue: RunQueue, wake: () => void) {
+  constructor(store: RunStore, queue?: RunQueue) {
     this.#store = store;
     this.#queue = queue;
-    this.#wake = wake;
-    this.#breakers = new Breakers(store, queue);
   }
 
   async run(signal: AbortSignal, { chores } = { chores: true }): Promise<void> {
-    const every = (ms: () => number, duty: string, work: () => Promise<void>): Promise<void> =>
-      repeat(ms, new Trouble(this.#store.log, duty), work, signal);
+    const every = (ms: () => number, duty: string, work: () => Promise<unknown>): Promise<void> =>
+      repeat(ms, new FailureLog(this.#store.log, duty), work, signal);
     await Promise.all([
       every(
         () => (this.#anyInFlight ? 1000 : 3000),
@@ -48,19 +45,19 @@ export class Upkeep {
         () => this.#reoffer(),
       ),
       every(
-        () => this.#breakers.waitMs,
-        "probing kinds whose breaker is open",
-        () => this.#breakers.pass(signal),
+        () => 3000,
+        "giving back an outage's attempts",
+        () => this.#forgive(signal),
       ),
       every(
         () => 5000,
-        "looking at parked workspaces",
-        () => this.#unpark(signal),
+        "looking at workspaces that were unavailable",
+        () => releaseAvailable(this.#store, signal),
       ),
       every(
         () => 15_000,
         "tidying limits",
-        () => this.#tidyLimits(),
+        () => tidyLimits(this.#store),
       ),
       every(
         () => 15_000,
@@ -80,17 +77,25 @@ export class Upkeep {
           () => this.doChores(signal),
         ),
     ]);
-    await this.#breakers.rest();
   }
 
   /** One pass of everything that can make work due. */
   async recover(signal: AbortSignal): Promise<void> {
     await this.#sweep();
     await this.#reoffer();
-    await this.#unpark(signal);
-    await this.#tidyLimits();
-    await this.#breakers.pass(signal);
-    await this.#breakers.rest();
+    await releaseAvailable(this.#store, signal);
+    await tidyLimits(this.#store);
+    await this.#forgive(signal);
+  }
+
+  /** Does all of its duties once, and keeps up those that are no chores while `work` lasts. */
+  async around(work: () => Promise<void>, signal: AbortSignal): Promise<void> {
+    await this.recover(signal);
+    const done = new AbortController();
+    const running = this.run(AbortSignal.any([signal, done.signal]), { chores: false });
+    await work().finally(() => done.abort());
+    await running;
+    await this.doChores(signal);
   }
 
   /** One after the other, or each would pass over the schedules that the other has locked. */
@@ -115,31 +120,27 @@ export class Upkeep {
   async #reoffer(): Promise<void> {
     const surveys = this.#surveys;
     this.#surveys = [];
-    await Promise.all(surveys.map((survey) => reofferStranded(this.#store, this.#queue, survey)));
+    await Promise.all(surveys.map((survey) => recoverStranded(this.#store, this.#queue, survey)));
   }
 
-  async #unpark(signal: AbortSignal): Promise<void> {
-    if ((await unpark(this.#store, signal)) > 0) this.#wake();
-  }
-
-  async #tidyLimits(): Promise<void> {
-    if (await tidyLimits(this.#store)) this.#wake();
+  async #forgive(signal: AbortSignal): Promise<void> {
+    for (const outage of await unforgivenOutages(this.#store)) await forgiveOutage(this.#store, outage, signal);
   }
 }
 
 async function repeat(
   ms: () => number,
-  trouble: Trouble,
-  work: () => Promise<void>,
+  failures: FailureLog,
+  work: () => Promise<unknown>,
   signal: AbortSignal,
 ): Promise<void> {
   while (!signal.aborted) {
     try {
       await work();
-      trouble.worked();
+      failures.worked();
       await sleep(ms(), signal);
     } catch (error) {
-      trouble.failed(error);
+      failures.failed(error);
       await sleep(Math.min(ms(), 60_000), signal);
     }
   }

@@ -189,7 +189,6 @@ export async function draft(
     lastPauseReason: pauseReason,
     lastPauseRunId: null,
     lastPauseTime: pauseReason && now,
-    inLineTime: null,
     prunedThroughTime: lastRunTime ?? null,
   };
 }

@@ -5,7 +5,7 @@ import { type FragmentSqlToken, sql } from "slonik";
 import type { Transaction } from "../../../libs/shared/database/database.ts";
 import { typed } from "../../../libs/shared/database/statements.ts";
 import { compute } from "../../../libs/shared/processor.ts";
-import { readClock } from "../runs/limits.ts";
+import { readClock } from "../runs/store.ts";
 import { isKeptRun } from "../schedules/deleted.ts";
 import { type Position, readableOccurrences } from "../schedules/position.ts";
 import { selectPosition } from "../schedules/rows.ts";

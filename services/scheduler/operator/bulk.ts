@@ -5,15 +5,15 @@ import { randomUUID } from "node:crypto";
 import { sql } from "slonik";
 import type { Transaction } from "../../../libs/shared/database/database.ts";
 import { sqlStateOf } from "../../../libs/shared/database/outage.ts";
-import { typed } from "../../../libs/shared/database/statements.ts";
 import { invalidArgument, TenureError } from "../../../libs/shared/errors.ts";
 import { type ScheduleScope, workspaceForChange } from "../library/context.ts";
 import { lockForChange, lockForRuns } from "../library/lock.ts";
 import { pauseSchedule } from "../library/pause.ts";
 import { resumeSchedule } from "../library/resume.ts";
 import { cancelQueued } from "../runs/by-hand.ts";
-import { isUnfenced, requireUnfenced } from "../runs/fence.ts";
-import { readClock, wakeLines } from "../runs/limits.ts";
+import { fencedWorkspaces, workspaceMoved } from "../runs/fence.ts";
+import { wakeLines } from "../runs/limits/starts.ts";
+import { readClock } from "../runs/store.ts";
 import { isPauseSeconded } from "../schedules/changes.ts";
 import { savePositions, type StoredSchedule } from "../schedules/rows.ts";
 import type { RunStatus } from "../schedules/run-record.ts";
@@ -326,10 +326,7 @@ function subjectOf({ filter: { runIds = [], since, until, ...filter }, options }
 /** The entry will be one of the workspace's rows, so it must arrive neither behind an erasure nor behind a move's copy. */
 async function holdForLog(context: OperatorContext, tx: Transaction, workspaceId: string): Promise<void> {
   await workspaceForChange(context, tx, { workspaceId });
-  requireUnfenced(
-    await tx.any(typed<{ kind: string }>`
-      select kind from tenure.schedules where workspace_id = ${workspaceId} and not ${isUnfenced} limit 1`),
-  );
+  if ((await fencedWorkspaces(tx, [workspaceId])).length > 0) throw workspaceMoved();
 }
 
 async function applyTo(

@@ -3,7 +3,8 @@
 import { sql } from "slonik";
 import type { Transaction } from "../../../libs/shared/database/database.ts";
 import { typed } from "../../../libs/shared/database/statements.ts";
-import { isRetrying, lastErrorTime } from "../runs/by-hand.ts";
+import { lastErrorTime } from "../runs/breaker.ts";
+import { isRetrying } from "../runs/by-hand.ts";
 import { isKeptRun } from "../schedules/deleted.ts";
 import type { Row } from "../schedules/run-record.ts";
 import type { OperatorContext } from "./context.ts";

@@ -7,7 +7,6 @@ import { parseInput } from "../../../libs/shared/parse-input.ts";
 import { kindNameSchema } from "../kinds/kind.ts";
 import { declaredKind, type LibraryContext } from "../library/context.ts";
 import { authorOf, type Noted } from "../library/input.ts";
-import { fencedKind } from "../runs/fence.ts";
 
 /** What an operator's functions work with. They reach every workspace, and open their own short transactions. */
 export interface OperatorContext extends LibraryContext {
@@ -37,6 +36,6 @@ export async function knownKind(context: OperatorContext, tx: Transaction, name:
   const kind = parseInput(kindNameSchema, name, "kind");
   const stored = sql.unsafe`
     select from tenure.kinds where kind = ${kind}
-    union all select from tenure.schedules where kind in (${kind}, ${fencedKind(sql.fragment`${kind}::text`)})`;
+    union all select from tenure.schedules where kind = ${kind}`;
   return context.kinds.has(kind) || (await tx.exists(stored)) ? kind : declaredKind(context, kind).name;
 }

@@ -11,7 +11,6 @@ import { runIdSchema } from "../library/history.ts";
 import { idSchema, timeSchema } from "../library/input.ts";
 import { hasThrownAfterCommit, threwAfterCommit } from "../runs/after-commit.ts";
 import { lastOutcome } from "../runs/by-hand.ts";
-import { fencedKind } from "../runs/fence.ts";
 import { endedPauses, trueActor } from "../schedules/changes.ts";
 import { isKeptRun } from "../schedules/deleted.ts";
 import { selectStored } from "../schedules/rows.ts";
@@ -130,15 +129,10 @@ export const finalOutcome = outcomeOf(
   sql.fragment`r.cause`,
 );
 
-/** Also in a workspace that is being moved. An action cannot change those, and must not pass over them in silence. */
-function isOfKind(column: FragmentSqlToken, kind: string): FragmentSqlToken {
-  return sql.fragment`${column} in (${kind}, ${fencedKind(sql.fragment`${kind}::text`)})`;
-}
-
 function isRunOf(filter: CheckedRunFilter, outcome: typeof finalOutcome): FragmentSqlToken {
   const { kind, workspaceId, scheduleId, text, outcomeCode, cause, trigger, runIds } = filter;
   return allOf(
-    kind && isOfKind(sql.fragment`r.kind`, kind),
+    kind && sql.fragment`r.kind = ${kind}`,
     workspaceId && sql.fragment`r.workspace_id = ${workspaceId}`,
     scheduleId && sql.fragment`r.schedule_id = ${scheduleId}`,
     outcomeCode && sql.fragment`${outcome.code} = ${outcomeCode}`,
@@ -226,7 +220,7 @@ export function runSources(filter: CheckedRunFilter): Source[] {
 function matchesSchedule(filter: ScheduleFilter): FragmentSqlToken {
   const { kind, scheduleId, text, state, pauseReason, pausedBy, pauseLocked } = filter;
   return allOf(
-    kind && isOfKind(sql.fragment`s.kind`, kind),
+    kind && sql.fragment`s.kind = ${kind}`,
     scheduleId && sql.fragment`s.id = ${scheduleId}`,
     text && hasText(text, sql.fragment`s.workspace_id, s.id, s.display_name, s.record_id`),
     state && sql.fragment`s.state = ${state}`,

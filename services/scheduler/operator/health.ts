@@ -130,12 +130,12 @@ const owedSince = sql.fragment`case when s.due_at is not null then greatest(s.du
 
 /** Has a row for every kind that has a schedule with anything to come. */
 function readDue(tx: Transaction): Promise<readonly Part[]> {
-  const due = sql.fragment`tenure.schedules s where s.kind = kinds.kind and s.claim_at <= (select tenure.now()) and not s.parked`;
+  const due = sql.fragment`tenure.schedules s where s.kind = kinds.kind and s.claim_at <= (select tenure.now()) and s.wait_reason is null`;
   return tx.any(typed<Part>`
     with recursive kinds (kind) as (
-      select min(kind) from tenure.schedules where claim_at is not null and not parked
+      select min(kind) from tenure.schedules where claim_at is not null and wait_reason is null
       union all
-      select (select min(kind) from tenure.schedules where claim_at is not null and not parked and kind > kinds.kind)
+      select (select min(kind) from tenure.schedules where claim_at is not null and wait_reason is null and kind > kinds.kind)
       from kinds where kind is not null)
     select kind, (select count(*)::int from ${due}) as waiting, ${secondsSince(sql.fragment`claim`)} as "oldestSeconds",
            ${secondsSince(sql.fragment`least(claim, owed)`)} as "behindSeconds"
@@ -147,8 +147,8 @@ function readDue(tx: Transaction): Promise<readonly Part[]> {
 
 function readLines(tx: Transaction): Promise<readonly Part[]> {
   return tx.any(typed<Part>`
-    select kind, count(*)::int as waiting, ${secondsSince(sql.fragment`min(least(in_line_since, ${owedSince}))`)} as "behindSeconds"
-    from tenure.schedules s where in_line_since is not null group by kind`);
+    select kind, count(*)::int as waiting, ${secondsSince(sql.fragment`min(least(claim_at, ${owedSince}))`)} as "behindSeconds"
+    from tenure.schedules s where wait_reason = 'limits' group by kind`);
 }
 
 /**
@@ -169,10 +169,10 @@ function readOpenRuns(tx: Transaction): Promise<readonly Part[]> {
            ${secondsSince(sql.fragment`min(r.due_at) filter (where r.phase = 'offered')`)} as "oldestSeconds",
            ${secondsSince(sql.fragment`min(${since})`)} as "behindSeconds"
     from tenure.open_runs r, lateral (
-      select s.created_at, s.parked, s.jitter_seconds, ${savedTime} as saved_at, ${owedSince} as owed,
-             s.claim_at <= (select tenure.now()) or s.in_line_since is not null as is_waiting
+      select s.created_at, s.wait_reason, s.jitter_seconds, ${savedTime} as saved_at, ${owedSince} as owed,
+             s.claim_at <= (select tenure.now()) as is_waiting
       from tenure.schedules s where s.key = r.schedule_key limit 1) s
-    where not s.parked or r.phase <> 'waiting' group by r.kind`);
+    where coalesce(s.wait_reason, 'limits') = 'limits' or r.phase <> 'waiting' group by r.kind`);
 }
 
 function readFailures(tx: Transaction): Promise<readonly Part[]> {
@@ -202,7 +202,7 @@ async function totalIfMostlyPaused(tx: Transaction, kind: string, paused: number
   if (paused === 0) return undefined;
   // No index has all of a kind's schedules, and this one usually shows that enough of them are well.
   const waiting = sql.unsafe`
-    select from tenure.schedules where kind = ${kind} and claim_at is not null and not parked and state = 'enabled' offset ${paused}`;
+    select from tenure.schedules where kind = ${kind} and claim_at is not null and wait_reason is null and state = 'enabled' offset ${paused}`;
   if (await tx.exists(waiting)) return undefined;
   const total = await tx.oneFirst(typed<{ count: number }>`
     select count(*)::int from (select from tenure.schedules where kind = ${kind} limit ${2 * paused + 1}) s`);

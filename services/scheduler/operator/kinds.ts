@@ -10,8 +10,8 @@ import { kindNameSchema } from "../kinds/kind.ts";
 import { requireChangeable } from "../library/context.ts";
 import { renameDeletedIds } from "../library/deleted-ids.ts";
 import { renameQueued } from "../runs/by-hand.ts";
-import { fencedKind, isUnfenced } from "../runs/fence.ts";
-import { closedBreaker } from "../runs/holds.ts";
+import { fencedWorkspaces, isUnfenced } from "../runs/fence.ts";
+import { closedBreaker } from "../runs/breaker.ts";
 import { dueChannel } from "../schedules/rows.ts";
 import { entryOf, logAsked, logChanged } from "./action-log.ts";
 import type { Batch, BatchRequest } from "./bulk.ts";
@@ -77,7 +77,6 @@ interface Renamed {
   key: number;
   workspaceId: string;
   id: string;
-  kind: string;
 }
 
 /** Gives one batch of a kind's schedules, with their history and queued runs, to another kind. A hold or an open breaker goes too. */
@@ -122,7 +121,7 @@ export function renameKind(
     await renameQueued(tx, idle, newKind);
     await tx.query(sql.unsafe`
       update tenure.schedules
-      set kind = ${newKind}, claim_at = coalesce(in_line_since, claim_at), in_line_since = null
+      set kind = ${newKind}, wait_reason = nullif(wait_reason, 'limits')
       where key = any (${sql.array(idle, "int8")})`);
     if (nextPageToken === "") await forget(tx, kind, newKind);
     if (idle.length > 0) await logChanged(tx, entry, idle.length);
@@ -131,13 +130,14 @@ export function renameKind(
       cause: "Its workspace is being moved, or has been; rename where it lives",
       reason: "workspace_moved",
     };
+    const fenced = await fencedWorkspaces(tx, [...new Set(rows.map(({ workspaceId }) => workspaceId))]);
     const left = rows
       .filter(({ key }) => !idle.includes(key))
       .map((row) => ({
         workspaceId: row.workspaceId,
         scheduleId: row.id,
         runId: "",
-        ...(row.kind === kind ? busy : moved),
+        ...(fenced.includes(row.workspaceId) ? moved : busy),
       }));
     return { matched, changed: idle.length, left, nextPageToken };
   });
@@ -186,8 +186,7 @@ async function renameHistory(tx: Transaction, keys: readonly number[], kind: str
 /** Hands over what deleted schedules remember, and drops the hold and the limits of a kind that has no schedule left. */
 async function forget(tx: Transaction, kind: string, newKind: string): Promise<void> {
   await renameDeletedIds(tx, kind, newKind);
-  const fenced = fencedKind(sql.fragment`${kind}::text`);
-  if (await tx.exists(sql.unsafe`select from tenure.schedules where kind in (${kind}, ${fenced})`)) return;
+  if (await tx.exists(sql.unsafe`select from tenure.schedules where kind = ${kind}`)) return;
   await release(tx, kind);
   await tx.query(sql.unsafe`delete from tenure.limits where kind = ${kind}`);
 }

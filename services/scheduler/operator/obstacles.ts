@@ -4,12 +4,13 @@ import type { Transaction } from "../../../libs/shared/database/database.ts";
 import { typed } from "../../../libs/shared/database/statements.ts";
 import { isAvailable, type Workspace } from "../../../libs/shared/workspaces/records.ts";
 import type { LibraryContext } from "../library/context.ts";
+import { fencedWorkspaces } from "../runs/fence.ts";
 
 /** It stops all the work of one workspace, or else of one kind. The other of the two is empty. */
 export interface Obstacle {
   workspaceId: string;
   kind: string;
-  /** A workspace's status or standing, or `unknown` if it has no record. For a kind: `held`, `outage`, `undeclared` or `moved`. */
+  /** A workspace's status or standing, `moved`, or `unknown` if it has no record. For a kind: `held`, `outage` or `undeclared`. */
   cause: string;
   /** Of a hold. */
   actor: string;
@@ -35,10 +36,15 @@ export async function readObstacles(
     select kind, case when held_at is null then 'outage' else 'held' end as cause,
            coalesce(held_by, '') as actor, coalesce(hold_note, '') as note
     from tenure.kinds where held_at is not null or opened_at is not null`);
+  const fenced = new Set(await fencedWorkspaces(tx, ids));
   const blank = { workspaceId: "", kind: "", actor: "", note: "" };
-  const ofWorkspaces = ids.map((workspaceId) => ({ ...blank, workspaceId, cause: causeIn(records.get(workspaceId)) }));
+  const ofWorkspaces = ids.map((workspaceId) => ({
+    ...blank,
+    workspaceId,
+    cause: fenced.has(workspaceId) ? "moved" : causeIn(records.get(workspaceId)),
+  }));
   const ofKinds = [...new Set(work.map(({ kind }) => kind))].map((kind) => {
-    const cause = context.kinds.has(kind) ? "" : kind.startsWith("moved:") ? "moved" : "undeclared";
+    const cause = context.kinds.has(kind) ? "" : "undeclared";
     return { ...blank, kind, cause, ...stops.find((stop) => stop.kind === kind) };
   });
   return [...ofWorkspaces, ...ofKinds].filter(({ cause }) => cause !== "");

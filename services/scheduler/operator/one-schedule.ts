@@ -11,7 +11,7 @@ import { type Backfilled, type BackfillRequest, backfillSchedule } from "../libr
 import { type LibraryContext, type ScheduleScope, workspaceOf } from "../library/context.ts";
 import { parseScheduleId, readSchedule, scheduleNotFound } from "../library/read.ts";
 import { describeRecurrence, type Warning } from "../recurrence/index.ts";
-import { readClock } from "../runs/limits.ts";
+import { readClock } from "../runs/store.ts";
 import { type ScheduleChange, selectChanges } from "../schedules/changes.ts";
 import { graceMs, type Position, readableOccurrences } from "../schedules/position.ts";
 import { selectPosition } from "../schedules/rows.ts";

@@ -10,6 +10,7 @@ import { lockForChange, lockForRuns } from "../library/lock.ts";
 import { requireRoomFor } from "../library/manual-runs.ts";
 import { toSchedule } from "../library/read.ts";
 import { requireKindConsent, resumeAfterOutage } from "../library/resume.ts";
+import type { Outage } from "../runs/breaker.ts";
 import { forgiveFaults, isChargedSince, takeFromHistory } from "../runs/by-hand.ts";
 import { type Happening, raiseEvents } from "../runs/events.ts";
 import { countOpenRuns, enqueueRuns, maxOpenRuns } from "../runs/queueing.ts";
@@ -101,13 +102,6 @@ async function queueSkipped(
   return (
     await backfillSchedule(context, tx, { workspaceId, scheduleId, startTime, endTime, acrossTimingChange: true })
   ).length;
-}
-
-/** The faults of a kind between two times, which opened its breaker. */
-export interface Outage {
-  kind: string;
-  from: number;
-  through: number;
 }
 
 /**

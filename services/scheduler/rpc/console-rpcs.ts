@@ -13,7 +13,7 @@ import { countDays, readTimeline } from "../operator/timeline.ts";
 import { getWorkspace, listWorkspaces } from "../operator/workspaces.ts";
 import type { DeadLetters } from "../queue/dead-letters.ts";
 import type { RunQueue } from "../queue/run-queue.ts";
-import { readClock } from "../runs/limits.ts";
+import { readClock } from "../runs/store.ts";
 import { actions } from "./enums.ts";
 import { toChangeMessage, toRunMessage, toScheduleMessage } from "./responses.ts";
 

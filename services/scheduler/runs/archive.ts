@@ -1,8 +1,8 @@
-import type { FragmentSqlToken } from "slonik";
+import { type FragmentSqlToken, sql } from "slonik";
 import type { Transaction } from "../../../libs/shared/database/database.ts";
 import { typed } from "../../../libs/shared/database/statements.ts";
 import type { RunStatus } from "../schedules/run-record.ts";
-import { closedBreaker } from "./holds.ts";
+import { closedBreaker } from "./breaker.ts";
 import type { RunStore } from "./store.ts";
 
 export interface ArchivedRun {
@@ -16,13 +16,15 @@ export interface ArchivedRun {
 
 /**
  * Moves open runs into the history. `leaving` deletes them, and `status` is each one's final status. Successes are many,
- * so their names are read only if they are to be logged. Any success closes its kind's breaker.
+ * so their names are read only if they are to be logged. Any success closes its kind's breaker. `alongside` is
+ * one more write, which can read those runs as `moved`.
  */
 export function archiveRuns(
   tx: Transaction,
   leaving: FragmentSqlToken,
   status: FragmentSqlToken,
   nameSuccesses: boolean,
+  alongside: FragmentSqlToken = sql.fragment`select`,
 ): Promise<readonly ArchivedRun[]> {
   return tx.any(typed<ArchivedRun>`
     with moved as (${leaving} returning r.*, asked.ordinal, ${status} as status, ${status} <> 'succeeded' as explained),
@@ -37,6 +39,7 @@ export function archiveRuns(
              attempt_errors, case when status in ('failed', 'refused')
                then tenure.cause_of(coalesce(error_detail, outcome_message, ''), workspace_id, schedule_id) end
       from moved),
+    alongside as (${alongside}),
     recovered as (
       update tenure.kinds k set ${closedBreaker}
       where k.faults > 0 and (select true from moved where kind = k.kind and status = 'succeeded' limit 1))

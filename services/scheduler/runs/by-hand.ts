@@ -7,6 +7,7 @@ import { type Queryable, queryJson } from "../../../libs/shared/database/queryab
 import { typed, unnest } from "../../../libs/shared/database/statements.ts";
 import type { Position } from "../schedules/position.ts";
 import { archiveRuns } from "./archive.ts";
+import { lastErrorTime } from "./breaker.ts";
 import type { QueuedRun } from "./queueing.ts";
 import { deleteRuns, updateRuns } from "./transitions.ts";
 
@@ -58,10 +59,7 @@ export async function cancelQueued(
   return ids;
 }
 
-/** Of a row `r` of `tenure.open_runs`: when its last attempt went wrong, in epoch milliseconds. */
-export const lastErrorTime = sql.fragment`(r.attempt_errors -> -1 ->> 'time')::float8`;
-
-/** Of such a row: it waits for another attempt, or is in one. */
+/** Of a row `r` of `tenure.open_runs`: it waits for another attempt, or is in one. */
 export const isRetrying = sql.fragment`
   (r.attempts > (r.phase in ('leased', 'ended'))::int and r.ending is distinct from 'succeeded')`;
 

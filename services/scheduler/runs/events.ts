@@ -8,7 +8,7 @@ import { localTimeOf } from "../recurrence/index.ts";
 import type { NewPosition } from "../schedules/position.ts";
 import { type Draft, insertSchedules } from "../schedules/rows.ts";
 import type { Identity } from "../schedules/schedule.ts";
-import { readClock } from "./limits.ts";
+import { readClock } from "./store.ts";
 
 /** The payload of an event's run. */
 export type ScheduleEvent = {
@@ -92,6 +92,5 @@ function draftOf(event: Pick<Draft, "workspaceId" | "kind" | "payload">, now: nu
     lastPauseRunId: null,
     lastPauseTime: null,
     prunedThroughTime: null,
-    inLineTime: null,
   };
 }

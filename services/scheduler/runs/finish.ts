@@ -1,11 +1,12 @@
 import { sql } from "slonik";
 import type { Transaction } from "../../../libs/shared/database/database.ts";
 import { typed } from "../../../libs/shared/database/statements.ts";
+import { hasLimits } from "../kinds/kind.ts";
 import { type ArchivedRun, archiveRuns, reportArchived } from "./archive.ts";
 import type { Ending } from "./ending.ts";
 import { askedRows, findAttempts, keyOf, type KindFilter, type Lease, ofKinds } from "./leases.ts";
 import { settle } from "./settle.ts";
-import type { RunStore } from "./store.ts";
+import { notifyDue, type RunStore } from "./store.ts";
 import { deleteRuns, updateRuns } from "./transitions.ts";
 
 export interface Finish extends Lease {
@@ -24,8 +25,16 @@ export async function finishRuns(
   kinds?: KindFilter,
 ): Promise<FinishResult[]> {
   const { results, archived, report } = await store.db.transaction(async (tx) => {
-    const archived = await archiveUnwatched(store, tx, finishes, kinds);
-    const done = new Set(archived.map(({ ordinal }) => finishes[ordinal - 1]));
+    const awaited = finishes.filter(({ watched, ending }) => watched && ending.type === "succeeded");
+    const [unwatched, releasing] = [
+      await archiveUnwatched(store, tx, finishes, kinds),
+      await archiveAndRelease(store, tx, awaited, kinds),
+    ];
+    const archived = [...unwatched, ...releasing];
+    const done = new Set([
+      ...unwatched.map(({ ordinal }) => finishes[ordinal - 1]),
+      ...releasing.map(({ ordinal }) => awaited[ordinal - 1]),
+    ]);
     const rest = finishes.filter((finish) => !done.has(finish));
     const endedNow = await endAttempts(tx, rest, kinds);
     const recorded = new Set(endedNow.map(keyOf));
@@ -56,6 +65,36 @@ async function archiveUnwatched(
   const asked = askedRows(finishes, { succeeded: ["bool", ({ ending }) => ending.type === "succeeded"] });
   const leaving = deleteRuns("archiveUnwatched", { asked, where: ofKinds(kinds) });
   return archiveRuns(tx, leaving, sql.fragment`'succeeded'`, store.log.isLevelEnabled("debug"));
+}
+
+/** The usual case for a schedule that is behind: a success that only has to let the next run go. */
+async function archiveAndRelease(
+  store: RunStore,
+  tx: Transaction,
+  successes: readonly Finish[],
+  kinds: KindFilter,
+): Promise<readonly ArchivedRun[]> {
+  if (successes.length === 0) return [];
+  const unlimited = [...store.kinds.values()].filter((kind) => !hasLimits(kind)).map(({ name }) => name);
+  const leaving = deleteRuns("archiveSuccess", {
+    asked: askedRows(successes),
+    where: sql.fragment`${ofKinds(kinds)} and ${ofKinds(unlimited)}`,
+    beside: sql.fragment`
+      select from tenure.schedules where key = run.schedule_key and failure_streak = 0 and wait_reason is null
+      for no key update skip locked`,
+  });
+  const releasing = sql.fragment`
+    update tenure.schedules set claim_at = tenure.now() where key = any (array(select schedule_key from moved))`;
+  const archived = await archiveRuns(
+    tx,
+    leaving,
+    sql.fragment`'succeeded'`,
+    store.log.isLevelEnabled("debug"),
+    releasing,
+  );
+  // A direct kind's worker claims the next run itself.
+  if (archived.some(({ kind }) => store.kinds.get(kind)?.delivery === "stream")) await notifyDue(tx);
+  return archived;
 }
 
 /** Ends attempts, which are then to be settled. Returns those whose lease still held. */

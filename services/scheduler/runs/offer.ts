@@ -1,5 +1,4 @@
-// The dispatcher's writes: a schedule's turn puts a run on offer. The run's row is the outbox, and its envelope is
-// published once that is committed.
+// A claim's reads and writes of runs. The row of a run on offer is committed before anybody hears of it.
 
 import { type FragmentSqlToken, sql } from "slonik";
 import type { Transaction } from "../../../libs/shared/database/database.ts";
@@ -7,25 +6,25 @@ import { typed, unnest } from "../../../libs/shared/database/statements.ts";
 import type { Offer } from "../queue/envelope.ts";
 import type { Position } from "../schedules/position.ts";
 import { computedWith } from "../schedules/rows.ts";
-import { lockedMs, type OpenRun, type Turn } from "./plan-turn.ts";
-import { insertRuns, updateRuns } from "./transitions.ts";
+import { lockedMs, type OpenRun, type Plan } from "./plan.ts";
+import { type Choice, insertRuns, updateRuns } from "./transitions.ts";
 
-export interface TakenTurn {
+export interface Planned {
   schedule: Position & { ctid: string };
-  turn: Turn;
+  plan: Plan;
 }
 
 /** The columns of `tenure.open_runs r` that make an `Offer`. */
-export const selectOffer = sql.fragment`
+const selectOffer = sql.fragment`
   r.id as "runId", r.workspace_id as "workspaceId", r.schedule_id as "scheduleId", r.kind, r.correlation,
   tenure.ms(r.occurrence_at) as "occurrenceTime", tenure.ms(r.offered_at) as "offerTime"`;
 const returningOffers = sql.fragment`returning ${selectOffer}`;
 
-/** Of a schedule with more open runs than this, a turn reads only those that can decide it. */
+/** Of a schedule with more open runs than this, a claim reads only those that can decide its plan. */
 const fewRuns = 16;
 
 /**
- * The open runs of locked schedules that bear on their turns, oldest first. It is a statement of its own so that it sees every run committed
+ * The open runs of locked schedules that bear on their plans, oldest first. It is a statement of its own so that it sees every run committed
  * before the locks were granted. A run whose schedule has come due again must report its end, so each is marked.
  */
 export async function watchOpenRuns(tx: Transaction, schedules: readonly Position[]): Promise<Map<number, OpenRun[]>> {
@@ -78,12 +77,12 @@ async function markWatched(tx: Transaction, ids: readonly string[]): Promise<rea
 }
 
 /** Advances locked schedules, and puts their runs on offer. */
-export async function saveTurns(tx: Transaction, turns: readonly TakenTurn[]): Promise<readonly Offer[]> {
-  if (turns.length === 0) return [];
-  const created = await advance(tx, turns);
-  const waiting = turns.flatMap(({ turn }) => turn.offer ?? []);
+export async function savePlans(tx: Transaction, plans: readonly Planned[]): Promise<readonly Offer[]> {
+  if (plans.length === 0) return [];
+  const created = await advance(tx, plans);
+  const waiting = plans.flatMap(({ plan }) => plan.offer ?? []);
   const offers = [...created, ...(await offerRuns(tx, waiting))];
-  const awaiting = turns.filter(({ turn }) => turn.offer !== undefined || turn.run?.watched);
+  const awaiting = plans.filter(({ plan }) => plan.offer !== undefined || plan.run?.watched);
   if (awaiting.length === 0) return offers;
   const nameOf = (workspaceId: string, id: string): string => JSON.stringify([workspaceId, id]);
   const served = new Set(offers.map(({ workspaceId, scheduleId }) => nameOf(workspaceId, scheduleId)));
@@ -95,12 +94,12 @@ export async function saveTurns(tx: Transaction, turns: readonly TakenTurn[]): P
 }
 
 /**
- * For turns that wait for a run that was never offered, because its row was locked or its occurrence had a run already.
+ * For plans that wait for a run that was never offered, because its row was locked or its occurrence had a run already.
  * Nothing else would bring them round again.
  */
-async function claimAgainSoon(tx: Transaction, turns: readonly TakenTurn[]): Promise<void> {
-  if (turns.length === 0) return;
-  const keys = turns.map(({ schedule }) => schedule.key);
+async function claimAgainSoon(tx: Transaction, plans: readonly Planned[]): Promise<void> {
+  if (plans.length === 0) return;
+  const keys = plans.map(({ schedule }) => schedule.key);
   await tx.query(sql.unsafe`
     update tenure.schedules set claim_at = least(claim_at, tenure.now() + ${lockedMs}::float8 * interval '1 ms')
     where key = any (${sql.array(keys, "int8")})`);
@@ -112,25 +111,25 @@ const dispatchedColumns = [
 ];
 
 /** One statement moves each schedule to its next occurrence, and inserts the run of the one that was due. */
-function advance(tx: Transaction, turns: readonly TakenTurn[]): Promise<readonly Offer[]> {
-  const table = unnest("t", turns, {
+function advance(tx: Transaction, plans: readonly Planned[]): Promise<readonly Offer[]> {
+  const table = unnest("t", plans, {
     ctid: ["tid", ({ schedule }) => schedule.ctid],
-    next: ["int8", ({ turn }) => turn.nextTime],
-    next_local: ["text", ({ turn }) => turn.nextLocalTime],
-    due: ["int8", ({ turn }) => turn.dueTime],
-    claim: ["int8", ({ turn }) => turn.claimTime],
-    run: ["int8", ({ turn }) => turn.run?.time],
-    run_local: ["text", ({ turn }) => turn.run?.localTime],
-    previous: ["int8", ({ turn }) => turn.run?.previousTime],
-    run_due: ["int8", ({ turn }) => turn.run?.dueTime],
-    stale: ["int8", ({ turn }) => turn.run?.staleTime],
-    watched: ["bool", ({ turn }) => turn.run?.watched],
+    next: ["int8", ({ plan }) => plan.nextTime],
+    next_local: ["text", ({ plan }) => plan.nextLocalTime],
+    due: ["int8", ({ plan }) => plan.dueTime],
+    claim: ["int8", ({ plan }) => plan.claimTime],
+    run: ["int8", ({ plan }) => plan.run?.time],
+    run_local: ["text", ({ plan }) => plan.run?.localTime],
+    previous: ["int8", ({ plan }) => plan.run?.previousTime],
+    run_due: ["int8", ({ plan }) => plan.run?.dueTime],
+    stale: ["int8", ({ plan }) => plan.run?.staleTime],
+    watched: ["bool", ({ plan }) => plan.run?.watched],
   });
   return tx.any(typed<Offer>`
     with advanced as (
       update tenure.schedules s
       set next_at = tenure.instant(t.next), next_local_time = t.next_local, due_at = tenure.instant(t.due),
-          claim_at = tenure.instant(t.claim), in_line_since = null, superseded = s.superseded and t.run is null,
+          claim_at = tenure.instant(t.claim), wait_reason = null, superseded = s.superseded and t.run is null,
           state = case when s.state = 'enabled' and t.next is null then 'ended' else s.state end,
           zone_data = case when t.run is null then s.zone_data else ${computedWith} end
       from ${table}
@@ -145,11 +144,25 @@ function advance(tx: Transaction, turns: readonly TakenTurn[]): Promise<readonly
 
 /** Renews the offer of up to `limit` runs of a kind that have been on offer since `before`, oldest first. */
 export function reofferRuns(tx: Transaction, kind: string, before: number, limit: number): Promise<readonly Offer[]> {
-  const choice = {
+  return tx.any(typed<Offer>`${updateRuns("reoffer", offeredBy(kind, before, limit))} ${returningOffers}`);
+}
+
+/** Takes such runs off offer instead, at no cost to them. Returns the keys of their schedules, which are to be settled. */
+export function withdrawOffers(
+  tx: Transaction,
+  kind: string,
+  before: number,
+  limit: number,
+): Promise<readonly number[]> {
+  const ending = updateRuns("withdraw", offeredBy(kind, before, limit), sql.fragment`ending = 'parked'`);
+  return tx.anyFirst(typed<{ key: number }>`${ending} returning r.schedule_key::float8 as key`);
+}
+
+function offeredBy(kind: string, before: number, limit: number): Choice {
+  return {
     where: sql.fragment`r.offered_at <= tenure.instant(${before}) and r.kind = ${kind}`,
     limit: sql.fragment`order by r.offered_at limit ${limit}`,
   };
-  return tx.any(typed<Offer>`${updateRuns("reoffer", choice)} ${returningOffers}`);
 }
 
 /** Puts runs that are waiting on offer. */

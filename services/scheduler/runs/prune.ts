@@ -44,7 +44,7 @@ function pruneBatch(
   return tx.one(typed<{ pruned: number; lastKey: number | null }>`
     with cutoff as materialized (select tenure.now() - ${days}::float8 * interval '24 hours' as time),
     batch as materialized (
-      select key, workspace_id from tenure.schedules where key > ${afterKey} and kind = ${kind}
+      select key, workspace_id from tenure.schedules where key > ${afterKey} and kind = ${kind} and ${isUnfenced}
       order by key limit ${schedulesPerBatch}),
     old as materialized (
       select run.ctid, locked.key from cutoff, batch s,

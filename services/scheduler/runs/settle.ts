@@ -9,8 +9,8 @@ import type { Trigger } from "../schedules/run-record.ts";
 import { type ArchivedRun, archiveRuns, reportArchived } from "./archive.ts";
 import { type EndingType, judge, type Tally, type Verdict } from "./ending.ts";
 import { type Happening, pausesIn, raiseEvents } from "./events.ts";
-import { countFaults } from "./holds.ts";
-import { wakeLines } from "./limits.ts";
+import { countFaults } from "./breaker.ts";
+import { wakeLines } from "./limits/starts.ts";
 import { reportPositions, type RunStore } from "./store.ts";
 import { deleteRuns, updateRuns } from "./transitions.ts";
 

@@ -16,7 +16,7 @@ import { unstarted as neverStarted } from "./ending.ts";
 import { endAttempts, type Finish } from "./finish.ts";
 import { mayStart } from "./holds.ts";
 import { isSuspect, ofKinds } from "./leases.ts";
-import { promiseStarts, type StartTime } from "./limits.ts";
+import { promiseStarts, type StartTime } from "./limits/starts.ts";
 import { settle } from "./settle.ts";
 import type { RunStore } from "./store.ts";
 import { updateRuns } from "./transitions.ts";
@@ -69,40 +69,60 @@ export async function startRuns(
   requests: readonly StartRequest[],
   leadMs = 0,
 ): Promise<StartResult[]> {
-  const { grants, others, report } = await store.db.transaction(async (tx) => {
-    const workspaces = await store.workspaces.findMany(tx, [
-      ...new Set(requests.map(({ workspaceId }) => workspaceId)),
-    ]);
-    const available = new Set(workspaces.filter(isAvailable).map(({ id }) => id));
-    const grants = await leaseRuns(
-      tx,
-      kinds,
-      requests.filter(({ workspaceId }) => available.has(workspaceId)),
-    );
-    const rest = grants.size === requests.length ? [] : requests.filter(({ runId }) => !grants.has(runId));
-    const unstarted = await turnAway(tx, kinds, rest, available);
-    const givenBack = await keepToRates(tx, kinds, grants, leadMs);
-    const ended = [...unstarted.filter((run) => run.ended), ...givenBack].map(({ scheduleKey }) => scheduleKey);
-    return { grants, others: new Map(unstarted.map((run) => [run.id, run])), report: await settle(store, tx, ended) };
+  const conclude = await store.db.transaction(async (tx) => {
+    const ids = [...new Set(requests.map(({ workspaceId }) => workspaceId))];
+    const available = new Set((await store.workspaces.findMany(tx, ids)).filter(isAvailable).map(({ id }) => id));
+    return start(store, tx, kinds, requests, available, leadMs);
   });
-  report();
-
-  return requests.map((request) => {
-    const grant = grants.get(request.runId);
-    if (grant?.workspaceId === request.workspaceId && grant.lease === request.lease) {
-      // A request that is repeated in the batch must not start the handler twice.
-      grants.delete(request.runId);
-      reportGrant(store, grant);
-      return grant;
-    }
-    const other = others.get(request.runId);
-    return other === undefined || other.ended ? "none" : other.suspect && request.holdSuspect ? "suspect" : "busy";
-  });
+  return conclude();
 }
 
-/** Counts a start that has been committed. */
-export function reportGrant({ metrics }: RunStore, { attempt, kind, lateMs }: Grant): void {
-  if (attempt === 1) metrics.lateness.observe({ kind }, lateMs / 1000);
+/** The same, in the claim that has just offered the runs. Call what it returns once that has committed. */
+export function startClaimed(
+  store: RunStore,
+  tx: Transaction,
+  kind: Kind,
+  requests: readonly StartRequest[],
+  leadMs: number,
+): Promise<() => StartResult[]> {
+  return start(store, tx, [kind], requests, new Set(requests.map(({ workspaceId }) => workspaceId)), leadMs);
+}
+
+async function start(
+  store: RunStore,
+  tx: Transaction,
+  kinds: readonly Kind[],
+  requests: readonly StartRequest[],
+  available: ReadonlySet<string>,
+  leadMs: number,
+): Promise<() => StartResult[]> {
+  const grants = await leaseRuns(
+    tx,
+    kinds,
+    requests.filter(({ workspaceId }) => available.has(workspaceId)),
+  );
+  const rest = grants.size === requests.length ? [] : requests.filter(({ runId }) => !grants.has(runId));
+  const unstarted = await turnAway(tx, kinds, rest, available);
+  const givenBack = await keepToRates(tx, kinds, grants, leadMs);
+  const ended = [...unstarted.filter((run) => run.ended), ...givenBack].map(({ scheduleKey }) => scheduleKey);
+  const report = await settle(store, tx, ended);
+  const others = new Map(unstarted.map((run) => [run.id, run]));
+
+  const resultOf = ({ runId, workspaceId, lease, holdSuspect }: StartRequest): StartResult => {
+    const grant = grants.get(runId);
+    if (grant?.workspaceId === workspaceId && grant.lease === lease) {
+      // A request that is repeated in the batch must not start the handler twice.
+      grants.delete(runId);
+      if (grant.attempt === 1) store.metrics.lateness.observe({ kind: grant.kind }, grant.lateMs / 1000);
+      return grant;
+    }
+    const other = others.get(runId);
+    return other === undefined || other.ended ? "none" : other.suspect && holdSuspect ? "suspect" : "busy";
+  };
+  return () => {
+    report();
+    return requests.map(resultOf);
+  };
 }
 
 /** Gives each grant of a kind with a rate limit its time. Those that get none are taken out, and returned. */
@@ -138,7 +158,7 @@ function isAsked(kinds: readonly Kind[]): FragmentSqlToken {
 }
 
 /** The runs must be of workspaces that are available. Returns the grants by run id. */
-export async function leaseRuns(
+async function leaseRuns(
   tx: Transaction,
   kinds: readonly Kind[],
   requests: readonly StartRequest[],

@@ -4,8 +4,8 @@
 import { type FragmentSqlToken, sql } from "slonik";
 
 /**
- * - `waiting`: for its schedule's turn, or for the time of a retry.
- * - `offered`: its envelope is in the stream, or on its way there.
+ * - `waiting`: for its schedule to be claimed, or for the time of a retry.
+ * - `offered`: it may be leased. A direct kind's run is leased by the transaction that offers it.
  * - `leased`: one attempt has it.
  * - `ended`: the attempt is over, and its schedule has yet to hear of that.
  */
@@ -39,6 +39,8 @@ const transitions = {
   offer: { from: ["waiting"], to: "offered" },
   /** Its envelope was lost. */
   reoffer: { from: ["offered"], to: "offered" },
+  /** Its kind is direct, and no worker has leased it. */
+  withdraw: { from: ["offered"], to: "ended" },
   /** Its schedule has come due again, and must hear of its end. */
   watch: { from: anyPhase, to: "same" },
   /** A start whose answer was lost can be sent again with the same lease. */
@@ -74,8 +76,8 @@ const transitions = {
   forgive: { from: anyPhase, to: "same" },
   /** Its kind gets another name. */
   rename: { from: ["waiting", "offered"], to: "same" },
-  /** Its workspace is being moved, or has been. An envelope that is still in the stream then starts nothing. */
-  fence: { from: ["waiting", "offered"], to: "waiting" },
+  /** Its workspace is being moved. An envelope that is still in the stream then starts nothing. */
+  fence: { from: ["offered"], to: "waiting" },
   /** Its schedule is being deleted, or is gone. */
   discard: { from: anyPhase, to: "gone" },
 } as const satisfies Record<string, Transition>;

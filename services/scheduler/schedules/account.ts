@@ -105,7 +105,8 @@ export class Account {
     if (first === undefined || first.time > this.now) return;
     if (occurrences === undefined) this.add(first, "retimed");
     else if (schedule.state !== "paused") {
-      add(missedRange(schedule, occurrences, schedule.inLineTime ?? this.now)?.throughTime ?? -1, "missed");
+      const judgedAt = schedule.waitReason === "limits" ? (schedule.claimTime as number) : this.now;
+      add(missedRange(schedule, occurrences, judgedAt)?.throughTime ?? -1, "missed");
       add(this.now, "owed");
     } else {
       if (schedule.onceTime !== null) add(this.now, "awaiting_resume");
@@ -324,7 +325,7 @@ export class Account {
     return list.map((each, index) => {
       const occurrences = entry.isOverdue ? occurrencesOf(schedule) : undefined;
       const dueTime = occurrences ? dueTimeOf(schedule, occurrences, each.time) : Math.max(this.#clock, each.time);
-      const mayGoStale = entry.isOverdue && schedule.missedRuns === "skip" && schedule.inLineTime === null;
+      const mayGoStale = entry.isOverdue && schedule.missedRuns === "skip" && schedule.waitReason !== "limits";
       return {
         ...each,
         timeZone: entry.timeZone,

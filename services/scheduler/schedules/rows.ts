@@ -67,15 +67,12 @@ interface Milestones {
   timingChangeTime: number | null;
   /** Occurrences up to here may have run although they have no row: it was pruned, or another scheduler ran them. */
   prunedThroughTime: number | null;
-  /** Since when it has waited for its kind's limits. */
-  inLineTime: number | null;
 }
 
 const milestoneColumns: Columns<Milestones> = {
   activeTime: ["active_since", "instant"],
   timingChangeTime: ["timing_changed_at", "instant"],
   prunedThroughTime: ["pruned_through", "instant"],
-  inLineTime: ["in_line_since", "instant"],
 };
 
 /** What the config decides of a schedule. */
@@ -111,11 +108,20 @@ const pastColumns: Columns<Past> = {
   lastPauseTime: ["last_paused_at", "instant"],
 };
 
+/** Why the schedule is not claimed when it is due, if it is not. Only the engine writes this. */
+export interface Waiting {
+  waitReason?: "suspension" | "workspace" | "move" | "limits" | null;
+  /** When it is next to be claimed, or since when it has waited for its kind's limits. */
+  claimTime?: number | null;
+}
+
+const waitingColumns: Columns<Waiting> = { waitReason: ["wait_reason", "text"], claimTime: ["claim_at", "instant"] };
+
 /** A whole row. */
-export interface StoredSchedule extends Position, Settings, Milestones, Ties, Past {}
+export interface StoredSchedule extends Position, Settings, Milestones, Ties, Past, Waiting {}
 
 /** A row that is not saved yet, and so has no key. */
-export type Draft = Omit<StoredSchedule, "key">;
+export type Draft = Omit<StoredSchedule, "key" | keyof Waiting>;
 
 const keyColumn: Columns<Pick<Position, "key">> = { key: ["key", "int8"] };
 
@@ -141,7 +147,7 @@ const positionColumns: Columns<Position> = {
 export const selectPosition = selecting(positionColumns);
 
 /** Those that make a `StoredSchedule`. */
-export const selectStored = selecting({ ...keyColumn, ...draftColumns });
+export const selectStored = selecting({ ...keyColumn, ...draftColumns, ...waitingColumns });
 
 export function settingsOf(schedule: Settings): Settings {
   return pick(schedule, settingColumns);
@@ -248,9 +254,11 @@ export async function savePositions(tx: Queryable, positions: readonly NewPositi
     sql.fragment`
       with saved as (
         update tenure.schedules s
-        set (${namesOf(conditionColumns)}) = (${valuesOf(conditionColumns)}), parked = false,
+        set (${namesOf(conditionColumns)}) = (${valuesOf(conditionColumns)}), 
+            wait_reason = case when s.wait_reason in ('move', 'limits') then s.wait_reason end,
             zone_data = case when s.next_at = tenure.instant(given."nextTime") then s.zone_data else ${computedWith}::text end,
             claim_at = case
+              when s.wait_reason in ('move', 'limits') then s.claim_at
               when exists (select from tenure.open_runs r where tenure.is_run_of(r.id, given.key)) then tenure.now()
               when given."dueTime" is not null then greatest(tenure.instant(given."dueTime"), tenure.now())
             end,

@@ -11,7 +11,7 @@ test.for<[string, number[], number, number]>([
   ["sixteen slow handlers that end together", Array(16).fill(0), 150, 0],
   ["quick handlers that have turned slow", every(10, 300), 410, 0],
 ])("%s", ([, returns, time, size]) => {
-  const capacity = new Capacity("job", 16, undefined, () => {});
+  const capacity = new Capacity("job", 16, 1, undefined, () => {});
   for (const at of returns) capacity.noteReturn(at);
   expect(capacity.lookaheadAt(time)).toBe(size);
 });

@@ -1,10 +1,11 @@
-// How much of one kind a worker takes on. A call of its handler has a *ticket* from the arrival of its envelope until the
-// handler returns, and a *slot* while the handler runs.
+// How much of one kind a worker takes on. Each call of the handler is counted from when it is taken on until the
+// handler returns, and has a *slot* while the handler runs.
 
 import { type Party, Shares, type Wait } from "../../../libs/shared/shares.ts";
 
-export class Ticket {
-  /** Resolves when a slot is the ticket's. Undefined if one was at once. */
+/** One call of a handler, as it waits for a slot and then has one. */
+export class Call {
+  /** Resolves when a slot is the call's. Undefined if one was at once. */
   readonly slot: Promise<void> | undefined;
   readonly #limits: readonly Shares[];
   readonly #party: Party;
@@ -20,11 +21,11 @@ export class Ticket {
     this.slot = this.#takeSlots();
   }
 
-  /** Gives up the ticket, with its slot or its place among those who wait. */
+  /** Gives up its slot, or its place among those who wait. */
   leave(): void {
-    const held = this.#asked - Number(this.#wait?.cancel() ?? false);
+    const taken = this.#asked - Number(this.#wait?.cancel() ?? false);
     this.#asked = -1;
-    for (let index = 0; index < held; index++) this.#limits[index]?.release(this.#party);
+    for (let index = 0; index < taken; index++) this.#limits[index]?.release(this.#party);
     this.#onLeave();
   }
 
@@ -40,67 +41,70 @@ export class Ticket {
 
 const spanMs = 100;
 const maxLookahead = 1000;
-/** With fewer returns than this in a span, a run could wait over half a second in even the shortest stream. */
+/** With fewer returns than this in a span, a run may wait long for a slot. */
 const slowBelow = 8;
 
 /** One kind's slots, within those of the whole worker, and the number of calls that it has a use for. */
 export class Capacity {
-  /** The last tenth of the slots are only for workspaces that have none. */
-  readonly reserved: number;
   readonly #kind: string;
   readonly #unreserved: number;
+  readonly #own: Shares;
+  readonly #shared: Shares | undefined;
   readonly #limits: readonly Shares[];
   readonly #onLeave: () => void;
-  #tickets = 0;
+  #calls = 0;
   /** Handlers that returned in the current span of time, and in the two before it. */
   #returns: [number, number, number] = [0, 0, 0];
   #spanEnd = -Infinity;
 
-  constructor(kind: string, concurrency: number, shared: Shares | undefined, onRoom: () => void) {
-    this.reserved = Math.floor(concurrency / 10);
+  /** The last `reserved` slots are only for workspaces that have none. */
+  constructor(kind: string, concurrency: number, reserved: number, shared: Shares | undefined, onRoom: () => void) {
     this.#kind = kind;
-    this.#unreserved = concurrency - this.reserved;
-    const own = new Shares(concurrency, { groups: 0, members: this.reserved });
-    this.#limits = shared ? [own, shared] : [own];
+    this.#unreserved = concurrency - reserved;
+    this.#own = new Shares(concurrency, { groups: 0, members: reserved });
+    this.#shared = shared;
+    this.#limits = shared ? [this.#own, shared] : [this.#own];
     this.#onLeave = () => {
-      this.#tickets--;
+      this.#calls--;
       onRoom();
     };
   }
 
-  /** How many more tickets to ask for. While some wait for a slot, a few count as none, to keep batches large. */
+  /** How many more calls to take on. While some wait for a slot, a few count as none, to keep batches large. */
   roomBeyond(asked: number): number {
     const lookahead = this.lookaheadAt(performance.now());
-    const room = this.#unreserved + lookahead - this.#tickets - asked;
+    const room = this.#unreserved + lookahead - this.#calls - asked;
     return room >= lookahead / 2 ? room : 0;
+  }
+
+  /** The same, for calls whose runs are leased at once, and so must not wait long for other kinds' handlers. */
+  roomToLease(asked: number): number {
+    const shared = (this.#shared?.freeFor(this.#kind) ?? Infinity) + this.lookaheadAt(performance.now()) - asked;
+    return Math.max(Math.min(this.roomBeyond(asked), shared), 0);
   }
 
   get leasesAhead(): boolean {
     return this.lookaheadAt(performance.now()) > 0;
   }
 
-  /** True if slow handlers keep the stream from moving. */
-  get isClogged(): boolean {
-    return this.#tickets >= this.#unreserved && this.lookaheadAt(performance.now()) < slowBelow;
+  /** True if handlers return so often that no workspace waits long for a slot. */
+  get isQuick(): boolean {
+    return this.lookaheadAt(performance.now()) >= slowBelow;
   }
 
-  /** The workspaces that have a slot. A handler can keep one after its run is gone. */
-  get holders(): string[] {
-    return this.#limits[0]?.holdersIn(this.#kind) ?? [];
+  /** With the reserved ones. */
+  get freeSlots(): number {
+    return Math.min(...this.#limits.map((limit) => limit.freeFor(this.#kind)));
   }
 
-  join(workspaceId: string): Ticket {
-    this.#tickets++;
-    return new Ticket(this.#limits, { group: this.#kind, member: workspaceId }, this.#onLeave);
+  /** A handler can keep its slot after its run is gone. */
+  get slotsByWorkspace(): ReadonlyMap<string, number> {
+    return this.#own.usedIn(this.#kind);
   }
 
-  /** A ticket whose slot is free at once, if that leaves half the slots to the stream. */
-  joinIfSpare(workspaceId: string): Ticket | undefined {
-    if (2 * (this.#tickets + 1) > this.#unreserved) return undefined;
-    const ticket = this.join(workspaceId);
-    if (ticket.slot === undefined) return ticket;
-    ticket.leave();
-    return undefined;
+  join(workspaceId: string): Call {
+    this.#calls++;
+    return new Call(this.#limits, { group: this.#kind, member: workspaceId }, this.#onLeave);
   }
 
   noteReturn(time: number): void {

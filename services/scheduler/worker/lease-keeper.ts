@@ -3,9 +3,9 @@ import { interruption } from "../runs/ending.ts";
 import { extendRuns } from "../runs/leases.ts";
 import type { RunStore } from "../runs/store.ts";
 import type { Attempt } from "./attempt.ts";
-import type { Leased } from "./ledger.ts";
+import type { Leased } from "./recorder.ts";
 
-interface Held {
+interface Kept {
   /** The latest, if the run's batch has been split. Undefined once its handler has returned. */
   attempt: Attempt | undefined;
   /** When the request that last won or renewed the lease was sent, by `performance.now()`. */
@@ -17,7 +17,7 @@ export class LeaseKeeper {
   readonly #store: RunStore;
   readonly #leaseMs: number;
   readonly #onFailure: (error: unknown) => void;
-  readonly #held = new Map<Leased, Held>();
+  readonly #kept = new Map<Leased, Kept>();
   #timer: NodeJS.Timeout | undefined;
   #renewing = false;
 
@@ -28,31 +28,31 @@ export class LeaseKeeper {
   }
 
   get attempts(): Set<Attempt> {
-    return new Set(this.#held.values().flatMap(({ attempt }) => (attempt ? [attempt] : [])));
+    return new Set(this.#kept.values().flatMap(({ attempt }) => (attempt ? [attempt] : [])));
   }
 
-  hold(runs: readonly Leased[], attempt: Attempt): void {
-    for (const run of runs) this.#held.set(run, { attempt, renewedAt: this.#held.get(run)?.renewedAt ?? run.askedAt });
+  keep(runs: readonly Leased[], attempt: Attempt): void {
+    for (const run of runs) this.#kept.set(run, { attempt, renewedAt: this.#kept.get(run)?.renewedAt ?? run.askedAt });
     this.#timer ??= setInterval(() => this.#tick(), Math.min(this.#leaseMs / 8, 1000)).unref();
   }
 
   /** Keeps the leases, and lets go of their attempt: a burst has thousands that only wait to be recorded. */
   noteReturn(runs: readonly Leased[], { completion }: Attempt): void {
     if (completion.state === "committed") return this.release(runs);
-    for (const run of runs) (this.#held.get(run) as Held).attempt = undefined;
+    for (const run of runs) (this.#kept.get(run) as Kept).attempt = undefined;
   }
 
   release(runs: readonly Leased[]): void {
-    for (const run of runs) this.#held.delete(run);
+    for (const run of runs) this.#kept.delete(run);
   }
 
   #tick(): void {
-    if (this.#held.size === 0) {
+    if (this.#kept.size === 0) {
       clearInterval(this.#timer);
       this.#timer = undefined;
     }
     const now = performance.now();
-    const due = [...this.#held].filter(
+    const due = [...this.#kept].filter(
       ([, { attempt, renewedAt }]) => attempt?.completion.state !== "committed" && now - renewedAt > this.#leaseMs / 4,
     );
     for (const [, { attempt, renewedAt }] of due) {
@@ -61,21 +61,21 @@ export class LeaseKeeper {
     if (due.length > 0 && !this.#renewing) void this.#renew(due, now);
   }
 
-  async #renew(due: [Leased, Held][], askedAt: number): Promise<void> {
+  async #renew(due: [Leased, Kept][], askedAt: number): Promise<void> {
     this.#renewing = true;
     try {
       const results = await extendRuns(
         this.#store,
         due.map(([{ grant }]) => grant),
       );
-      for (const [index, [, held]] of due.entries()) {
-        const { attempt } = held;
-        if (typeof results[index] === "number") held.renewedAt = askedAt;
+      for (const [index, [, kept]] of due.entries()) {
+        const { attempt } = kept;
+        if (typeof results[index] === "number") kept.renewedAt = askedAt;
         if (results[index] !== "lost") continue;
         // A handler that has completed its run has no lease any more, and has lost nothing.
         if (attempt && !attempt.completion.mayHaveSucceeded)
           attempt.abort(interruption("The run was deleted, or its lease was lost"));
-        else held.renewedAt = askedAt;
+        else kept.renewedAt = askedAt;
       }
     } catch (error) {
       this.#onFailure(error);

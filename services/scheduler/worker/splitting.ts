@@ -1,11 +1,11 @@
 // What becomes of a batch that does not go through. Its runs may be of many workspaces, and none is to pay for another.
 
 import type { Ending } from "../runs/ending.ts";
-import type { Leased } from "./ledger.ts";
+import type { Leased } from "./recorder.ts";
 
 /** Two rounds of this take a batch of 1,000 workspaces apart. */
 const mostParts = 32;
-const leastPatienceMs = 800;
+const shortestLimitMs = 800;
 
 /** The parts to try by themselves after this ending. Empty if it holds for all of the runs. */
 export function partsAfter(ending: Ending, runs: readonly Leased[]): Leased[][] {
@@ -22,7 +22,7 @@ export function partsAfter(ending: Ending, runs: readonly Leased[]): Leased[][] 
 }
 
 /** How long a call that has several workspaces' runs may take before it is split: far longer than calls usually do. */
-export class Patience {
+export class BatchTimeLimit {
   readonly #recentMs: number[] = [];
 
   noteSuccess(tookMs: number): void {
@@ -33,6 +33,6 @@ export class Patience {
   msFor(runs: readonly Leased[]): number {
     if (runs.every(({ grant }) => grant.workspaceId === runs[0]?.grant.workspaceId)) return Infinity;
     const usualMs = this.#recentMs.toSorted((one, other) => one - other)[this.#recentMs.length >> 1] ?? 0;
-    return Math.max(4 * usualMs, leastPatienceMs);
+    return Math.max(4 * usualMs, shortestLimitMs);
   }
 }

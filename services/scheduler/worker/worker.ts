@@ -3,8 +3,13 @@ import { z } from "zod";
 import { integerSetting } from "../../../libs/shared/settings.ts";
 import { type Reserve, Shares } from "../../../libs/shared/shares.ts";
 import { within } from "../../../libs/shared/waiting.ts";
+import { Dispatcher } from "../dispatch/dispatcher.ts";
 import { hasHandler, type Kinds } from "../kinds/kind.ts";
-import { KindConsumer, type WorkerContext } from "./kind-consumer.ts";
+import type { DeadLetters } from "../queue/dead-letters.ts";
+import type { RunQueue } from "../queue/run-queue.ts";
+import { DirectOutlet } from "./direct-outlet.ts";
+import { KindRunner, type WorkerContext } from "./kind-runner.ts";
+import { StreamConsumer } from "./stream-consumer.ts";
 
 export const workerSettings = z
   .object({
@@ -32,34 +37,62 @@ function keptForOthers(size: number, kinds: number, oneIn: number): number {
 }
 
 /**
- * Consumes every kind that has a handler. Returns the function that stops it: running handlers get `drainSeconds` to
+ * Runs every kind that has a handler. It needs the queue only if one of those streams. Returns the function that stops it: running handlers get `drainSeconds` to
  * finish, and then their runs go back to the queue at no cost in attempts.
  */
 export function consumeKinds(
-  dependencies: Pick<WorkerContext, "store" | "tools" | "queue" | "deadLetters">,
+  {
+    store,
+    tools,
+    queue,
+    deadLetters,
+  }: Pick<WorkerContext, "store" | "tools"> & { queue?: RunQueue; deadLetters?: DeadLetters },
   { concurrency, drainSeconds }: z.output<typeof workerSettings>,
 ): () => Promise<void> {
   const stopping = new AbortController();
   const stopped = new AbortController();
   setMaxListeners(0, stopping.signal);
-  const kinds = [...dependencies.store.kinds.values()].filter(hasHandler);
+  const kinds = [...store.kinds.values()].filter(hasHandler);
   const keptForKinds = keptForOthers(concurrency, kinds.length, 10);
   const context: WorkerContext = {
-    ...dependencies,
+    store,
+    tools,
     concurrency: concurrency - keptForKinds,
     slots: concurrency === Infinity ? undefined : new Shares(concurrency, { groups: keptForKinds, members: 0 }),
     suspectSlot: new Shares(1),
     stopping: stopping.signal,
     stopped: stopped.signal,
   };
-  const consumers = kinds.map((kind) => new KindConsumer(context, kind));
+  const consumers = new Map<string, StreamConsumer>();
+  const runners = kinds.map(
+    (kind) =>
+      new KindRunner(context, kind, {
+        onRoom() {
+          consumers.get(kind.name)?.refill();
+          // Under a cap on all handlers, one kind's slot may be what another waits for.
+          for (const { name } of context.slots ? kinds : [kind]) dispatcher.noteRoom(name);
+        },
+        onRelease: (workspaceId) => dispatcher.noteDue(kind.name, workspaceId),
+      }),
+  );
+  const { direct = [], stream = [] } = Object.groupBy(runners, ({ kind }) => kind.delivery);
+  const dispatcher: Dispatcher = new Dispatcher(
+    store,
+    direct.map((runner) => new DirectOutlet(store, runner)),
+  );
+  const dispatching = dispatcher.run(stopping.signal);
+  for (const runner of stream) {
+    const consumer = new StreamConsumer(runner, queue as RunQueue, deadLetters as DeadLetters, stopping.signal);
+    consumers.set(runner.kind.name, consumer);
+    consumer.refill();
+  }
 
   return async () => {
     stopping.abort();
-    const drained = Promise.all(consumers.map((consumer) => consumer.drain()));
+    const drained = dispatching.then(() => Promise.all(runners.map((runner) => runner.drain())));
     const finished = await within(drainSeconds * 1000, drained);
-    if (!finished) dependencies.store.log.warn("stopped waiting for handlers; their runs go back to the queue");
-    for (const consumer of consumers) consumer.interrupt();
+    if (!finished) store.log.warn("stopped waiting for handlers; their runs go back to the queue");
+    for (const runner of runners) runner.interrupt();
     await within(recordWithinMs, drained);
     stopped.abort();
   };

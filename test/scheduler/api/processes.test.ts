@@ -159,7 +159,9 @@ test("a suspended workspace is refused and runs nothing, and catches up when it 
   expect(await verdict(user("bob", ["report.manage"], "initech").triggerSchedule(scope))).toBe(
     "failed_precondition workspace_unavailable",
   );
-  await until(() => db.pool.oneFirst(sql.unsafe`select parked from tenure.schedules where id = 'owed'`));
+  await until(() =>
+    db.pool.oneFirst(sql.unsafe`select wait_reason is not null from tenure.schedules where id = 'owed'`),
+  );
   await runMarker();
   expect(await history("owed", "initech")).toEqual([]);
   expect(await library.get(db.pool, scope)).toMatchObject({ state: "enabled", failureStreak: 0 });

@@ -10,7 +10,7 @@ function insertEffects(runs: BatchRun<unknown>[], tx: Transaction) {
     insert into effects (run_id, workspace_id, note) select * from ${sql.unnest(rows, ["uuid", "text", "text"])}`);
 }
 
-/** Every run is in the stream before the worker starts. */
+/** Every run is due, or in the stream, before the worker starts. */
 async function batchOf(
   count: number,
   options: KindOptions,
@@ -20,7 +20,7 @@ async function batchOf(
   await scene.createMany("s", count);
   await prepare?.(scene);
   await scene.startScheduler();
-  await until(async () => (await scene.streamState()).messages === count);
+  if (options.delivery === "stream") await until(async () => (await scene.streamState()).messages === count);
   await scene.startWorker();
   const outcomes = async () => {
     await scene.idle();
@@ -125,8 +125,6 @@ test.for(["hangs", "says RetryLater"])(
     });
     await scene.createMany("bad", 2);
     await scene.createMany("good", 8, { workspaceId: "globex" });
-    await scene.queue.prepare(["job"]);
-    await scene.queue.publish(await scene.claim());
     await scene.startWorker();
     await until(async () => (await scene.effects()).length === 8);
     expect(await scene.runs("good0", "globex")).toMatchObject([{ status: "succeeded", attempts: 1 }]);
@@ -141,7 +139,7 @@ test("RetryLater puts off all of one workspace's batch, with no split", async ()
       throw new RetryLater(3600);
     },
   });
-  await until(async () => (await scene.openRuns()).every(({ phase }) => phase === "waiting"));
+  await until(async () => (await scene.openRuns()).filter(({ phase }) => phase === "waiting").length === 8);
   expect(called).toBe(8);
 });
 

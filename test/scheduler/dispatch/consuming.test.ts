@@ -9,12 +9,12 @@ import { fault, success } from "../../../services/scheduler/runs/ending.ts";
 import { startRuns } from "../../../services/scheduler/runs/start.ts";
 import { queryOnce } from "../../support/query-once.ts";
 import { until } from "../../support/wait.ts";
-import { aborted, at, hourly, setScene, write } from "./support/scene.ts";
+import { aborted, at, hourly, setScene, setStreamScene, write } from "./support/scene.ts";
 
 describe("a handler that", () => {
   test("returns: the run succeeds, and its message is acknowledged", async () => {
     const seen: Run[] = [];
-    const scene = await setScene({ job: { handler: (run) => void seen.push(run) } });
+    const scene = await setStreamScene({ job: { handler: (run) => void seen.push(run) } });
     const recurrence = { ...hourly, timeZone: "Asia/Tokyo" };
     await scene.create("s", { recurrence, payload: { plan: "gold" }, recordId: "r1" });
     await scene.setClock(at("01:00:00"));
@@ -98,7 +98,7 @@ describe("a handler that", () => {
   });
 
   test("ends, but whose outcome the database refuses: a dead letter, and recovery when the lease ends", async () => {
-    const scene = await setScene({ job: { handler: () => {} } });
+    const scene = await setStreamScene({ job: { handler: () => {} } });
     const admin = (text: string) => queryOnce(scene.database.adminUrl, text);
     await admin("alter table tenure.runs add constraint broken check (schedule_id <> 'bad')");
     await scene.create("bad");
@@ -117,7 +117,7 @@ describe("a handler that", () => {
 
 describe("an envelope", () => {
   test("that is junk, or of an unknown version, goes to dead letters while other runs go on", async () => {
-    const scene = await setScene({ job: { handler: write } });
+    const scene = await setStreamScene({ job: { handler: write } });
     await scene.create("unread");
     const [offer] = await scene.claim();
     const { runId, workspaceId } = offer!;
@@ -139,7 +139,7 @@ describe("an envelope", () => {
   });
 
   test("starts nothing that is not on offer, however it is forged", async () => {
-    const scene = await setScene({ job: { handler: write }, other: { handler: write } });
+    const scene = await setStreamScene({ job: { handler: write }, other: { handler: write } });
     const offerOf = async (id: string) => (await scene.create(id), (await scene.claim())[0]!);
     const [finished, deleted, leased, retrying, offered] = [
       await offerOf("finished"),
@@ -181,7 +181,7 @@ describe("an envelope", () => {
 
   test("that comes many times, to two workers, starts its run once", async () => {
     const started: string[] = [];
-    const scene = await setScene({ job: { handler: (run) => void started.push(run.id) } });
+    const scene = await setStreamScene({ job: { handler: (run) => void started.push(run.id) } });
     await scene.createMany("s", 20);
     const offers = await scene.claim();
     await Promise.all([scene.startWorker(), scene.startWorker(), scene.queue.prepare(["job"])]);

@@ -2,13 +2,13 @@ import { expect, test } from "vitest";
 import type { Run } from "../../../sdk/index.ts";
 import { addWorkspace } from "../../support/database.ts";
 import { until } from "../../support/wait.ts";
-import { at, hourly, setScene } from "./support/scene.ts";
+import { at, deliveries, hourly, setScene } from "./support/scene.ts";
 
-test("a quiet workspace's run waits for the window, and not for a busy workspace's backlog", async () => {
+test.for(deliveries)("a quiet workspace's run does not wait for a busy workspace's backlog (%s)", async (delivery) => {
   const started: string[] = [];
   const go = Promise.withResolvers<void>();
   const handler = (run: Run) => (started.push(run.workspaceId), go.promise);
-  const scene = await setScene({ job: { concurrency: 4, handler } });
+  const scene = await setScene({ job: { concurrency: 4, handler, delivery } });
   await scene.createMany("busy", 1000);
   await scene.start();
   // Alone, the busy workspace has every handler.
@@ -20,9 +20,9 @@ test("a quiet workspace's run waits for the window, and not for a busy workspace
   expect(started.indexOf("globex")).toBeLessThan(150);
 });
 
-test("workspaces that are due together take turns", async () => {
+test.for(deliveries)("workspaces that are due together get equal shares (%s)", async (delivery) => {
   const started: string[] = [];
-  const scene = await setScene({ job: { handler: (run) => void started.push(run.workspaceId) } });
+  const scene = await setScene({ job: { delivery, handler: (run) => void started.push(run.workspaceId) } });
   await scene.createMany("s", 300);
   await scene.createMany("s", 300, { workspaceId: "globex" });
   await scene.start();
@@ -42,13 +42,13 @@ test("small workspaces that keep coming due do not starve one with a backlog", a
   await scene.createMany("s", 100);
   await scene.setClock(at("23:00:00"));
   await scene.start();
-  // While handlers are slow, each workspace gets one run a turn, and an equal share of 3,000 is 49.
+  // While handlers are slow, each workspace gets one run a round, and an equal share of 3,000 is 49.
   const backlogStarts = () => started.filter((id) => id === "acme").length;
   await until(() => backlogStarts() >= 40 || started.length >= 3000);
   expect(backlogStarts()).toBeGreaterThanOrEqual(40);
 });
 
-test("a kind with no consumer, or with stuck handlers, holds up no other and fills only its window", async () => {
+test("a kind with no consumer, or with stuck handlers, holds up no other and does not flood the stream", async () => {
   const release = Promise.withResolvers<void>();
   let stuck = 0;
   const scene = await setScene({
@@ -78,8 +78,6 @@ test.for<[string, Record<string, string>, number]>([
   const scene = await setScene({ job: { concurrency: 3, handler }, other: { concurrency: 3, handler } });
   await scene.createMany("j", 8);
   await scene.createMany("o", 8, { kind: "other" });
-  await scene.startScheduler();
-  await until(async () => (await scene.streamState()).messages === 16);
   await scene.startWorker(settings);
 
   await until(() => running.length >= limit);

@@ -3,7 +3,7 @@
 import { describe, expect, test } from "vitest";
 import { AttemptOutcome, RunAction } from "../../../sdk/client.ts";
 import { type KindOptions, RetryLater, type Run, sql } from "../../../sdk/index.ts";
-import { claimFromLines, scanLines, tidyLimits } from "../../../services/scheduler/dispatch/lines.ts";
+import { claimFromLines, scanLines, tidyLimits } from "../../../services/scheduler/runs/limits/lines.ts";
 import type { Offer } from "../../../services/scheduler/queue/envelope.ts";
 import { deferral } from "../../../services/scheduler/runs/ending.ts";
 import { finishRuns } from "../../../services/scheduler/runs/finish.ts";
@@ -19,11 +19,11 @@ async function recording(options: KindOptions, then: (run: Run) => unknown = () 
 }
 
 /** Waits until just this many schedules stand in line, and nothing else is due or on its way. */
-function untilHeld({ db }: Scene, count: number) {
+function untilInLine({ db }: Scene, count: number) {
   return until(() =>
     db.pool.exists(sql.unsafe`
-      select where (select count(*) from tenure.schedules where in_line_since is not null) = ${count}
-        and not exists (select from tenure.schedules where claim_at <= tenure.now())
+      select where (select count(*) from tenure.schedules where wait_reason = 'limits') = ${count}
+        and not exists (select from tenure.schedules where claim_at <= tenure.now() and wait_reason is null)
         and not exists (select from tenure.open_runs where phase in ('offered', 'ended'))`),
   );
 }
@@ -31,12 +31,13 @@ function untilHeld({ db }: Scene, count: number) {
 /** One pass of a dispatcher, which publishes nothing. */
 async function claim({ store }: Scene) {
   const { ids } = await scanLines(store, "job", 0);
-  const share = (most: number) => ({ workspaceIds: ids.slice(0, most), each: Math.min(most, 100) });
-  return (await claimFromLines(store, store.kinds.get("job")!, share)).offers as Offer[];
+  const share = (most: number) => ids.slice(0, most).map((workspaceId) => ({ workspaceId, most: Math.min(most, 100) }));
+  return (await store.db.transaction((tx) => claimFromLines(store, tx, store.kinds.get("job")!, share)))
+    .offers as Offer[];
 }
 
 describe("rateLimit", () => {
-  test("lets one run start in each interval, by turns, and drops none that it makes late", async () => {
+  test("lets one run start in each interval, workspace by workspace, and drops none that it makes late", async () => {
     const scene = await recording({ rateLimit: oneAnHour, missedRuns: "skip" });
     await scene.createMany("s", 3);
     await scene.create("s", { workspaceId: "globex" });
@@ -44,7 +45,7 @@ describe("rateLimit", () => {
 
     for (let count = 1; count <= 4; count++) {
       await until(() => scene.started.length >= count);
-      await untilHeld(scene, 4 - count);
+      await untilInLine(scene, 4 - count);
       expect(scene.started).toHaveLength(count);
       await scene.advance(3600);
     }
@@ -59,7 +60,7 @@ describe("rateLimit", () => {
     await scene.create("s");
     await scene.startPairs();
     await until(() => scene.started.length === 1);
-    await untilHeld(scene, 1);
+    await untilInLine(scene, 1);
     expect(scene.started).toHaveLength(1);
 
     await scene.advance(3600);
@@ -109,7 +110,7 @@ test("a workspace at its rate limit holds up no other, and is not looked at unti
   await scene.createMany("s", 200);
   await scene.startPairs();
   await until(() => scene.started.length === 1);
-  await untilHeld(scene, 199);
+  await untilInLine(scene, 199);
   const asleep = sql.unsafe`select xmin::text from tenure.limits where workspace_id = 'acme' and wake_at > tenure.now() + interval '59 min'`;
   const version = await until(() => scene.db.pool.maybeOneFirst(asleep));
 
@@ -118,7 +119,7 @@ test("a workspace at its rate limit holds up no other, and is not looked at unti
 
   expect([scene.started, await scene.db.pool.oneFirst(asleep)]).toEqual([["acme", "globex"], version]);
   await scene.advance(3600);
-  await untilHeld(scene, 198);
+  await untilInLine(scene, 198);
   await until(() => scene.started.length === 3);
 });
 
@@ -132,7 +133,7 @@ describe("workspaceConcurrency", () => {
     await scene.createMany("s", 12);
     await scene.startPairs();
     await until(() => running.length === 3);
-    await untilHeld(scene, 9);
+    await untilInLine(scene, 9);
 
     await scene.create("s", { workspaceId: "globex" });
     await scene.reaches("s", "succeeded", "globex");
@@ -166,14 +167,16 @@ describe("a line", () => {
   }
   const limits = sql.unsafe`select from tenure.limits`;
 
-  test("goes back to the due range when the kind's limits are taken away, and leaves no row", async () => {
-    const scene = await withLine();
-    const kinds = new Map([["job", { ...scene.store.kinds.get("job")!, workspaceConcurrency: undefined }]]);
-    expect([await tidyLimits(scene.store), await tidyLimits({ ...scene.store, kinds })]).toEqual([false, true]);
+  test("is emptied when the kind's limits are taken away, with nothing missed, and leaves no row", async () => {
+    const scene = await setScene({ job: { missedRuns: "skip", handler: write } });
+    await scene.createMany("s", 3);
+    await scanLines(scene.store, "job", 0);
+    await scene.db.pool.query(sql.unsafe`update tenure.limits set wake_at = tenure.now() + interval '1 day'`);
     await scene.advance(600);
-    expect(await scene.claim()).toHaveLength(3);
-    await scene.db.pool.query(sql.unsafe`delete from tenure.open_runs`);
-    await tidyLimits({ ...scene.store, kinds });
+    await scene.start();
+    await scene.idle();
+    expect(await scene.effects()).toHaveLength(3);
+    await tidyLimits(scene.store);
     expect(await scene.rows(limits)).toEqual([]);
   });
 
@@ -184,7 +187,9 @@ describe("a line", () => {
     await scene.advance(2);
     const kinds = new Map([["job", { ...scene.store.kinds.get("job")!, workspaceRateLimit: { runs: 1, seconds: 1 } }]]);
     const store = { ...scene.store, kinds };
-    expect([await tidyLimits(scene.store), await tidyLimits(store)]).toEqual([false, true]);
+    await tidyLimits(scene.store);
+    expect(await claim({ ...scene, store })).toEqual([]);
+    await tidyLimits(store);
     expect(await claim({ ...scene, store })).toHaveLength(1);
   });
 
@@ -206,7 +211,7 @@ describe("a line", () => {
     expect(offers).toMatchObject([{ scheduleId: "s2" }]);
   });
 
-  test("of a workspace that is suspended is parked, and runs when it is back", async () => {
+  test("of a workspace that is suspended waits, and runs when it is back", async () => {
     const scene = await withLine();
     const setStatus = (status: string) =>
       scene.db.pool.query(sql.unsafe`update platform.workspaces set status = ${status}`);

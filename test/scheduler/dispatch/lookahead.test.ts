@@ -21,21 +21,16 @@ test("runs that were leased ahead go back uncharged when handlers turn slow, and
     },
   });
   await scene.createMany("s", 4);
-  const [scheduler] = await scene.start();
+  await scene.start();
 
   await until(async () => (await scene.openRuns()).filter(({ phase }) => phase === "leased").length === 4);
   lookahead.mockReturnValue(0);
 
-  const offers = async () =>
-    (await scheduler.registry.getSingleMetric("tenure_run_offers_total")!.get()).values.reduce(
-      (sum, { value }) => sum + value,
-      0,
-    );
-  await until(async () => (await offers()) >= 6, "the two that wait to be offered again");
+  await until(async () => (await scene.openRuns()).filter(({ phase }) => phase === "waiting").length === 2);
   expect(called).toHaveLength(2);
   expect(
     await scene.rows(
-      sql.unsafe`select attempts, started_at, faults, interruptions from tenure.open_runs where phase = 'offered'`,
+      sql.unsafe`select attempts, started_at, faults, interruptions from tenure.open_runs where phase = 'waiting'`,
     ),
   ).toEqual(Array(2).fill({ attempts: 0, started_at: null, faults: 0, interruptions: 0 }));
 

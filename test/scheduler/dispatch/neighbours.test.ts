@@ -61,7 +61,7 @@ test.for([
   const scene = await setScene({ job: { [sort]: call, ...(sort === "batchHandler" && { batchSize: 2 }) } });
   await scene.createMany("busy", 200);
   await scene.startPairs();
-  await until(async () => hanging === busy && (await scene.queue.counts("job")).pending > 10);
+  await until(() => hanging === busy);
 
   await scene.createMany("reminder", 2, { workspaceId: "globex", missedRuns: "skip" });
 

@@ -6,8 +6,8 @@ import { at, hourly, type Scene, setScene, write } from "./support/scene.ts";
 
 const policies = ["all", "latest", "skip"] as const;
 
-async function oneOfEachPolicy() {
-  const scene = await setScene({ job: { handler: write } });
+async function oneOfEachPolicy(delivery?: "stream") {
+  const scene = await setScene({ job: { handler: write, delivery } });
   for (const missedRuns of policies) await scene.create(missedRuns, { recurrence: hourly, missedRuns });
   return scene;
 }
@@ -17,10 +17,10 @@ async function histories(scene: Scene) {
   return Object.fromEntries(await Promise.all(policies.map(async (id) => [id, await scene.history(id)])));
 }
 
-const parked = (scene: Scene, count: number) =>
+const waiting = (scene: Scene, count: number) =>
   until(
     async () =>
-      (await scene.rows(sql.unsafe`select from tenure.schedules where parked and claim_at is null`)).length === count,
+      (await scene.rows(sql.unsafe`select from tenure.schedules where wait_reason is not null`)).length === count,
   );
 
 const all = ["01:00 succeeded", "02:00 succeeded", "03:00 succeeded"];
@@ -40,7 +40,7 @@ describe("missed runs", () => {
   });
 
   test("after the consumer was down", async () => {
-    const scene = await oneOfEachPolicy();
+    const scene = await oneOfEachPolicy("stream");
     await scene.setClock(at("01:00:00"));
     await scene.startScheduler();
     await until(async () => (await scene.streamState()).messages === 3);
@@ -56,10 +56,10 @@ describe("missed runs", () => {
     await scene.create("beside", { workspaceId: "globex" });
     const [scheduler] = await scene.start();
     await scene.reaches("beside", "succeeded", "globex");
-    await parked(scene, 3);
-    expect(await scene.rows(sql.unsafe`select distinct next_at from tenure.schedules where parked`)).toEqual([
-      { next_at: new Date(at("01:00:00")) },
-    ]);
+    await waiting(scene, 3);
+    expect(
+      await scene.rows(sql.unsafe`select distinct next_at from tenure.schedules where wait_reason is not null`),
+    ).toEqual([{ next_at: new Date(at("01:00:00")) }]);
     expect(await scene.effects()).toEqual(["beside"]);
 
     await scheduler.stop();
@@ -69,13 +69,13 @@ describe("missed runs", () => {
   });
 
   test("after a suspension that began when runs were already queued", async () => {
-    const scene = await oneOfEachPolicy();
+    const scene = await oneOfEachPolicy("stream");
     await scene.setClock(at("01:00:00"));
     await scene.startScheduler();
     await until(async () => (await scene.streamState()).messages === 3);
     await setWorkspace(scene.db, "acme", { status: "suspended" });
     await scene.startWorker();
-    await parked(scene, 3);
+    await waiting(scene, 3);
     expect(await scene.openRuns()).toMatchObject(Array(3).fill({ phase: "waiting", attempts: 0, faults: 0 }));
 
     await scene.setClock(at("03:30:00"));

@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { sql } from "../../../sdk/index.ts";
-import { allWorkspaces, lockLimits, promiseStarts, readClock } from "../../../services/scheduler/runs/limits.ts";
+import { allWorkspaces, lockLimits, promiseStarts } from "../../../services/scheduler/runs/limits/starts.ts";
+import { readClock } from "../../../services/scheduler/runs/store.ts";
 import { setScene } from "./support/scene.ts";
 
 test("a worker that stalls as it reads the clock records its start for when it can really be", async () => {

@@ -5,7 +5,7 @@ import { encodeEnvelope } from "../../../services/scheduler/queue/envelope.ts";
 import { completeRun, extendRuns } from "../../../services/scheduler/runs/leases.ts";
 import { startProxy } from "../../support/proxy.ts";
 import { until } from "../../support/wait.ts";
-import { aborted, at, hourly, type Scene, setScene, write } from "./support/scene.ts";
+import { aborted, at, deliveries, hourly, type Scene, setScene, setStreamScene, write } from "./support/scene.ts";
 
 const published = async (scene: Scene) => (await scene.streamState()).last_seq;
 
@@ -28,7 +28,7 @@ describe("a lease", () => {
     await scene.create("brief", { kind: "brief" });
     await scene.lease((await scene.claim())[0]!);
     await scene.lease((await scene.claim("brief"))[0]!);
-    const upkeep = new Upkeep(scene.store, scene.queue, () => {});
+    const upkeep = new Upkeep(scene.store, scene.queue);
     const sweep = () => upkeep.recover(new AbortController().signal);
     await scene.db.pool.query(sql.unsafe`alter table tenure.open_runs rename to away`);
     await expect(sweep()).rejects.toThrow("does not exist");
@@ -65,26 +65,29 @@ describe("a lease", () => {
     expect(await scene.runs("s")).toMatchObject([{ status: "failed", attempts: 3, outcomeCode: "lease_lost" }]);
   });
 
-  test("that was lost twice makes its run a suspect, and a worker runs one of those at a time", async () => {
-    const release = Promise.withResolvers<void>();
-    const started: string[] = [];
-    const handler = (run: Run) => (started.push(run.scheduleId), run.attempt > 1 ? release.promise : undefined);
-    const scene = await setScene({ job: { handler } });
-    await scene.createMany("suspect", 3);
-    for (const _ of [1, 2]) {
-      await Promise.all((await scene.claim()).map(scene.lease));
-      await scene.advance(31);
-      await scene.sweep();
-    }
-    await scene.start();
-    await until(() => started.length > 0);
-    await scene.create("fresh");
-    await scene.reaches("fresh", "succeeded");
-    expect(started).toEqual([expect.stringMatching(/^suspect/), "fresh"]);
-    release.resolve();
-    await scene.idle();
-    expect(started).toHaveLength(4);
-  });
+  test.for(deliveries)(
+    "that was lost twice makes its run a suspect, and a worker runs one of those at a time (%s)",
+    async (delivery) => {
+      const release = Promise.withResolvers<void>();
+      const started: string[] = [];
+      const handler = (run: Run) => (started.push(run.scheduleId), run.attempt > 1 ? release.promise : undefined);
+      const scene = await setScene({ job: { handler, delivery } });
+      await scene.createMany("suspect", 3);
+      for (const _ of [1, 2]) {
+        await Promise.all((await scene.claim()).map(scene.lease));
+        await scene.advance(31);
+        await scene.sweep();
+      }
+      await scene.start();
+      await until(() => started.length > 0);
+      await scene.create("fresh");
+      await scene.reaches("fresh", "succeeded");
+      expect(started).toEqual([expect.stringMatching(/^suspect/), "fresh"]);
+      release.resolve();
+      await scene.idle();
+      expect(started).toHaveLength(4);
+    },
+  );
 });
 
 describe("a worker that loses the database", () => {
@@ -112,13 +115,12 @@ describe("a worker that loses the database", () => {
     await scene.idle();
     expect(await scene.runs("s")).toMatchObject([{ status: "succeeded" }]);
     expect(await scene.effects()).toEqual(["s"]);
-    expect(await scene.deadLetters.count()).toBe(0);
   });
 });
 
 describe("a queued run", () => {
   test("that was never published is offered again once it is ten seconds old", async () => {
-    const scene = await setScene({ job: { handler: write } });
+    const scene = await setStreamScene({ job: { handler: write } });
     await scene.queue.prepare(["job"]);
     await scene.create("s");
     await scene.claim();
@@ -156,7 +158,7 @@ describe("a queued run", () => {
   });
 
   test.for(["stream", "consumer"])("runs although its %s was deleted", async (what) => {
-    const scene = await setScene({ job: { handler: write } });
+    const scene = await setStreamScene({ job: { handler: write } });
     await scene.createMany("s", 5);
     await scene.startScheduler();
     await until(async () => (await published(scene)) === 5);
@@ -170,7 +172,7 @@ describe("a queued run", () => {
   });
 
   test("runs although its publish was refused", async () => {
-    const scene = await setScene({ job: { handler: write } });
+    const scene = await setStreamScene({ job: { handler: write } });
     const limitSize = (max_msg_size: number) =>
       scene.broker.use(({ manager }) => manager.streams.update(scene.stream, { max_msg_size }));
     await scene.start();
@@ -184,7 +186,7 @@ describe("a queued run", () => {
 });
 
 test("with all workers down for ten minutes the stream does not grow, and then everything runs", async () => {
-  const scene = await setScene({ job: { handler: write } });
+  const scene = await setStreamScene({ job: { handler: write } });
   await scene.createMany("s", 10, { recurrence: { ...hourly, rrule: "FREQ=MINUTELY" } });
   await scene.setClock(at("00:31:00"));
   await scene.startScheduler();

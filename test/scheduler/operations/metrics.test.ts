@@ -91,7 +91,7 @@ test("outcomes, retries, pauses, offers and lateness are each counted once", asy
   expect((await total())['tenure_run_lateness_seconds_sum{kind="work"}']! / 86_400).toBeCloseTo(2, 1);
 });
 
-test("the backlog has what is due and unstarted, in the stream or not, but not what is parked or not yet due", async () => {
+test("the backlog has what is due and unstarted, in the stream or not, but not what waits for its workspace or not yet due", async () => {
   await addWorkspace(db, "suspended");
   const onceAt = new Date("2030-02-01T00:00:00Z");
   await db.transaction(async (tx) => {

@@ -253,7 +253,7 @@ test("every bulk action names what it left in a workspace that is being moved, a
   expect(await renameKind(deployed, { ...rename, pageToken })).toMatchObject({ changed: 2, left: left("off", "on") });
   expect(
     await scene.rows(sql.unsafe`select distinct kind from tenure.schedules where workspace_id = 'globex'`),
-  ).toEqual([{ kind: "moved:job" }]);
+  ).toEqual([{ kind: "job" }]);
   expect(await storedLog(scene)).not.toContain("globex");
 });
 

@@ -2,12 +2,11 @@ import { describe, expect, test } from "vitest";
 import { Refusal, sql } from "../../../sdk/index.ts";
 import { groupFailures, holdKind, readHealth, releaseKind } from "../../../sdk/operator.ts";
 import { resolveConfig } from "../../../sdk/resolve-config.ts";
-import { Breakers } from "../../../services/scheduler/dispatch/breakers.ts";
-import { claimDue } from "../../../services/scheduler/dispatch/claim-due.ts";
 import { countDue, nextDue } from "../../../services/scheduler/dispatch/due.ts";
-import { claimFromLines, scanLines } from "../../../services/scheduler/dispatch/lines.ts";
+import { chooseProbe, claimProbe } from "../../../services/scheduler/runs/breaker.ts";
 import { fault, success } from "../../../services/scheduler/runs/ending.ts";
 import { finishRuns } from "../../../services/scheduler/runs/finish.ts";
+import { claimFromLines, scanLines } from "../../../services/scheduler/runs/limits/lines.ts";
 import { until } from "../../support/wait.ts";
 import { at, hourly, type Scene, setScene, write } from "../dispatch/support/scene.ts";
 import { addWorkspaces, countOf, isOpen, operatorOf } from "./support.ts";
@@ -27,7 +26,7 @@ describe("a hold", () => {
     expect(await scene.lease(offer!)).toBe("none");
     expect(await scene.openRuns()).toMatchObject([{ phase: "waiting", attempts: 0, faults: 0 }]);
     expect(await scene.claim()).toEqual([]);
-    expect(await nextDue(scene.store.db, [{ name: "job", floor: 0 }])).toMatchObject([{ claimTime: null }]);
+    expect(await nextDue(scene.store.db, [{ name: "job", since: 0 }])).toMatchObject([{ claimTime: null }]);
     expect(await countDue(scene.store.db, ["job"])).toBe(0);
     expect(await readHealth(scene.db, ["job"])).toMatchObject([{ waiting: 3, hold: { actor: "ada" } }]);
 
@@ -64,7 +63,9 @@ describe("a hold", () => {
   test("stops the lines of a kind with limits, and is refused for a name that is mistyped", async () => {
     const scene = await setScene({ job: { workspaceConcurrency: 1 } });
     const claim = () =>
-      claimFromLines(scene.store, scene.store.kinds.get("job")!, () => ({ workspaceIds: ["acme"], each: 5 }));
+      scene.store.db.transaction((tx) =>
+        claimFromLines(scene.store, tx, scene.store.kinds.get("job")!, () => [{ workspaceId: "acme", most: 5 }]),
+      );
     await scene.create("s");
     await scanLines(scene.store, "job", 0);
     await holdKind(operatorOf(scene), job);
@@ -79,14 +80,14 @@ describe("a hold", () => {
 
 /** Takes the next run of a workspace through one attempt. */
 async function attempt(scene: Scene, workspaceId: string, ending = fault("down")) {
-  const { offers } = await claimDue(scene.store, "job", { workspaceIds: [workspaceId], each: 1 });
+  const offers = await scene.claim("job", [workspaceId], 1);
   await finishRuns(scene.store, [{ ...(await scene.lease(offers[0]!)), ending }]);
 }
 
 async function pass(scene: Scene) {
-  const breakers = new Breakers(scene.store, scene.queue);
-  await breakers.pass(new AbortController().signal);
-  await breakers.rest();
+  const probe = await chooseProbe(scene.store, "job");
+  if (probe) await scene.store.db.transaction((tx) => claimProbe(scene.store, tx, probe));
+  await scene.sweep();
 }
 
 describe("the breaker", () => {

@@ -1,7 +1,7 @@
 import { describe, expect, test } from "vitest";
 import { z } from "zod";
 import { type KindOptions, schedules, sql } from "../../../sdk/index.ts";
-import { unpark } from "../../../services/scheduler/dispatch/parking.ts";
+import { releaseAvailable } from "../../../services/scheduler/runs/unavailable.ts";
 import { importBatch } from "../../../services/scheduler/library/import.ts";
 import { forgiveOutage } from "../../../services/scheduler/operator/recovery.ts";
 import { type Ending, fault, refusal, success } from "../../../services/scheduler/runs/ending.ts";
@@ -380,7 +380,7 @@ describe("a resume", () => {
     else await setWorkspace(books.db, "acme", { status: "suspended" });
     await forgiveOutage(books.store, { kind: "job", from: 0, through: +date("08-20T00:00") }, signal);
     await setWorkspace(books.db, "acme", { status: "enabled" });
-    await unpark(books.store, signal);
+    await releaseAvailable(books.store, signal);
     await books.runTo("08-21T00:00");
     expect(books.invoices()).toEqual(months(8));
   });

@@ -4,7 +4,7 @@
 import { randomUUID } from "node:crypto";
 import { expect, test } from "vitest";
 import { schedules, sql, type TenureError } from "../../../sdk/index.ts";
-import { unpark } from "../../../services/scheduler/dispatch/parking.ts";
+import { releaseAvailable } from "../../../services/scheduler/runs/unavailable.ts";
 import { forgiveOutage } from "../../../services/scheduler/operator/recovery.ts";
 import { fault, refusal, success } from "../../../services/scheduler/runs/ending.ts";
 import { finishRuns } from "../../../services/scheduler/runs/finish.ts";
@@ -259,7 +259,7 @@ async function tell(stage: Awaited<ReturnType<typeof openStage>>, seed: number, 
   async function setSuspended(suspended: boolean) {
     isSuspended = suspended;
     await setWorkspace(db, "acme", { status: suspended ? "suspended" : "enabled" });
-    await unpark(store, signal);
+    await releaseAvailable(store, signal);
   }
 
   /** Each has a weight. Those that add runs wait for the workspace. */

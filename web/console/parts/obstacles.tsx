@@ -69,7 +69,7 @@ export function Stopped({ obstacles, children }: { obstacles: readonly Obstacle[
 
 /** A workspace that is not active and enabled, or has moved, refuses a retry. What stops a kind only delays it. */
 export function RetryStopped({ obstacles, subject }: { obstacles: readonly Obstacle[]; subject: string }): ReactNode {
-  const refusing = obstacles.filter(({ workspaceId, cause }) => workspaceId !== "" || cause === "moved");
+  const refusing = obstacles.filter(({ workspaceId }) => workspaceId !== "");
   const delaying = obstacles.filter((each) => !refusing.includes(each));
   return (
     <>

@@ -10,7 +10,7 @@ import { Action } from "../parts/dialog.tsx";
 import { Card, Facts, Notice, Page, Pending, ScheduleBadge, Stale, unlessGone } from "../parts/layout.tsx";
 import { Stopped } from "../parts/obstacles.tsx";
 import { Time } from "../time.tsx";
-import { count, duration, isMoved, missedRunsWords, overlapWords } from "../words.ts";
+import { count, duration, missedRunsWords, overlapWords } from "../words.ts";
 import { BackfillDialog } from "./backfill-dialog.tsx";
 import { EditDialog } from "./edit-dialog.tsx";
 import { PauseDialog, ResumeDialog } from "./pause-dialogs.tsx";
@@ -42,6 +42,7 @@ export function SchedulePage(): ReactNode {
   const { workspaceId, kind, recurrence, onceAt, state, jitter, payload } = schedule;
   const zone = recurrence?.timeZone ?? workspace?.timeZone;
   const isAvailable = obstacles.every((each) => each.workspaceId === "");
+  const isMoved = obstacles.some(({ cause }) => cause === "moved");
   const isGone = schedule.pauseReason === PauseReason.SOURCE_DELETED;
   const isOpen = !managed && isAvailable && !isGone;
   const subject = { schedule, zone, obstacles };
@@ -86,11 +87,11 @@ export function SchedulePage(): ReactNode {
           description || "Its rule cannot be read."
         )
       }
-      actions={!isMoved(kind) && actions}
+      actions={!isMoved && actions}
     >
       <Stale query={query} />
       <Stopped obstacles={obstacles}>Its runs cannot start</Stopped>
-      {!isAvailable && !isMoved(kind) && <Notice tone="quiet">Meanwhile it can only be paused or resumed.</Notice>}
+      {!isAvailable && !isMoved && <Notice tone="quiet">Meanwhile it can only be paused or resumed.</Notice>}
       {overdue > 0 && (
         <Notice tone="warning">
           {overdue < 1000 ? count(overdue, "occurrence") : "1,000 or more occurrences"} {overdue === 1 ? "is" : "are"}{" "}

@@ -4,7 +4,6 @@ import { Registry } from "prom-client";
 import { onTestFinished } from "vitest";
 import { type KindOptions, type NewSchedule, type Run, type RunStatus, sql } from "../../../../sdk/index.ts";
 import { resolveConfig } from "../../../../sdk/resolve-config.ts";
-import { claimDue } from "../../../../services/scheduler/dispatch/claim-due.ts";
 import { Upkeep } from "../../../../services/scheduler/dispatch/upkeep.ts";
 import { runMetrics } from "../../../../services/scheduler/metrics.ts";
 import { Broker } from "../../../../services/scheduler/queue/broker.ts";
@@ -12,8 +11,9 @@ import { DeadLetters } from "../../../../services/scheduler/queue/dead-letters.t
 import type { Offer } from "../../../../services/scheduler/queue/envelope.ts";
 import { RunQueue } from "../../../../services/scheduler/queue/run-queue.ts";
 import { natsSettings } from "../../../../services/scheduler/queue/settings.ts";
+import { claim } from "../../../../services/scheduler/runs/claim.ts";
 import { type Grant, startRuns } from "../../../../services/scheduler/runs/start.ts";
-import { openRunDatabase } from "../../../../services/scheduler/runs/store.ts";
+import { openRunDatabase, reportPositions } from "../../../../services/scheduler/runs/store.ts";
 import { until } from "../../../support/wait.ts";
 import { prepareDeployment } from "../../support/deployment.ts";
 
@@ -39,6 +39,14 @@ export function aborted({ signal }: Run<unknown>): Promise<Error> {
     if (signal.aborted) resolve(signal.reason);
     signal.addEventListener("abort", () => resolve(signal.reason));
   });
+}
+
+export const deliveries = ["direct", "stream"] as const;
+
+/** The same as `setScene`, with every kind on the stream. */
+export function setStreamScene(kinds: Record<string, KindOptions>) {
+  const streaming = Object.entries(kinds).map(([name, kind]) => [name, { ...kind, delivery: "stream" }]);
+  return setScene(Object.fromEntries(streaming));
 }
 
 /**
@@ -153,14 +161,18 @@ export async function setScene(kinds: Record<string, KindOptions> = { job: {} })
       until(() => broker.use(async ({ manager }) => (await manager.streams.info(stream)).state.messages === 0)),
 
     /** Commits a claim, and publishes nothing. */
-    claim: async (kind = "job") =>
-      (await claimDue(store, kind, { workspaceIds: ["acme", "globex"], each: 100 })).offers as Offer[],
+    async claim(kind = "job", workspaceIds = ["acme", "globex"], most = 100) {
+      const shares = workspaceIds.map((workspaceId) => ({ workspaceId, most }));
+      const { offers, changes } = await store.db.transaction((tx) => claim(store, tx, kind, shares));
+      reportPositions(store, changes);
+      return offers as Offer[];
+    },
     /** Takes a lease, as a worker would that is then never heard of again. */
     async lease({ runId, workspaceId }: Offer) {
       const request = { runId, workspaceId, lease: randomUUID(), holdSuspect: false };
       return (await startRuns(store, [...store.kinds.values()], [request]))[0] as Grant;
     },
     /** One pass of the dispatcher's recovery. */
-    sweep: () => new Upkeep(store, queue, () => {}).recover(new AbortController().signal),
+    sweep: () => new Upkeep(store, queue).recover(new AbortController().signal),
   };
 }

@@ -140,7 +140,7 @@ export const exercises: Record<string, (stage: Stage) => Promise<void>> = {
       await library.create(tx, { workspaceId, kind: "outside", onceAt: new Date(0) });
       await tx.query(sql.unsafe`update platform.workspaces set status = 'suspended'`);
     });
-    await untilRow("tenure.schedules where parked");
+    await untilRow("tenure.schedules where wait_reason = 'suspension'");
     await admin.pool.query(sql.unsafe`update platform.workspaces set status = 'enabled'`);
     await create(stage, { id: "limited", kind: "inside", onceAt: new Date(0) });
     await untilRow("tenure.open_runs where schedule_id = 'limited'");

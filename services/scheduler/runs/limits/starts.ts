@@ -1,12 +1,13 @@
 // The table `tenure.limits`, and what a run's start and end write to it. A rate limit is kept as the times of recent
 // starts, and running runs are counted from their own rows, so nothing has to be given back after a crash.
 
-import { sql } from "slonik";
-import type { Transaction } from "../../../libs/shared/database/database.ts";
-import { typed, unnest } from "../../../libs/shared/database/statements.ts";
-import { hasWorkspaceLimits, type Kind, type Kinds, kindOrDefault } from "../kinds/kind.ts";
-import { dueChannel } from "../schedules/rows.ts";
-import { firstFreeInAll, horizonMs, Pace } from "./pace.ts";
+import { type FragmentSqlToken, sql } from "slonik";
+import type { Transaction } from "../../../../libs/shared/database/database.ts";
+import { typed, unnest } from "../../../../libs/shared/database/statements.ts";
+import { hasWorkspaceLimits, type Kind, type Kinds, kindOrDefault } from "../../kinds/kind.ts";
+import { dueChannel } from "../../schedules/rows.ts";
+import { readClock } from "../store.ts";
+import { firstFreeInAll, horizonMs, Spacing } from "./spacing.ts";
 
 /** In place of a workspace's id, for the row of a kind's own `rateLimit`. */
 export const allWorkspaces = "";
@@ -33,11 +34,6 @@ export function lockLimits(
     select id, ${kind} from unnest(${sql.array([...new Set(workspaceIds)].sort(), "text")}) id
     on conflict (workspace_id, kind) do update set starts = l.starts
     returning workspace_id as "workspaceId", to_json(starts) as starts`);
-}
-
-/** A statement's time is from before its wait for a lock, so the clock is read by itself. */
-export function readClock(tx: Transaction): Promise<number> {
-  return tx.oneFirst(typed<{ now: number }>`select tenure.ms(tenure.now()) as now`);
 }
 
 /**
@@ -80,18 +76,18 @@ export async function promiseStarts(
     runs.flatMap(({ workspaceId }) => scopesOf(workspaceId)),
   );
   const { now, offset } = await compareClocks(tx);
-  const paces = new Map(rows.map((row) => [row.workspaceId, paceOf(kind, row, now) as Pace]));
+  const spacings = new Map(rows.map((row) => [row.workspaceId, spacingOf(kind, row, now) as Spacing]));
   const times = runs.map(({ workspaceId }) => {
-    const own = scopesOf(workspaceId).map((scope) => paces.get(scope) as Pace);
+    const own = scopesOf(workspaceId).map((scope) => spacings.get(scope) as Spacing);
     const time = firstFreeInAll(own, now + leadMs);
     if (time > now + leadMs + 2 * horizonMs) return undefined;
-    for (const pace of own) pace.add(time);
-    return { earliest: time + offset, latest: time + offset + Math.min(...own.map((pace) => pace.toleranceMs)) };
+    for (const spacing of own) spacing.add(time);
+    return { earliest: time + offset, latest: time + offset + Math.min(...own.map((spacing) => spacing.toleranceMs)) };
   });
-  const saved = unnest("saved", [...paces], {
+  const saved = unnest("saved", [...spacings], {
     workspace_id: ["text", ([workspaceId]) => workspaceId],
-    starts: ["text", ([, pace]) => `{${pace.starts.join()}}`],
-    wake: ["float8", ([, pace]) => Math.max(pace.firstFree(now) - headStartMs, now)],
+    starts: ["text", ([, spacing]) => `{${spacing.starts.join()}}`],
+    wake: ["float8", ([, spacing]) => Math.max(spacing.firstFree(now) - headStartMs, now)],
   });
   await tx.query(sql.unsafe`
     with changed as (
@@ -99,14 +95,14 @@ export async function promiseStarts(
       set starts = saved.starts::float8[], wake_at = case when l.wake_at is not null then tenure.instant(saved.wake) end
       from ${saved} where l.workspace_id = saved.workspace_id and l.kind = ${kind.name}
       returning l.wake_at)
-    ${notifyOfLines}`);
+    ${notifyOfLines([kind])}`);
   return times;
 }
 
 /** Undefined if no rate limit applies to the row. */
-export function paceOf(kind: Kind, { workspaceId, starts }: LimitRow, now: number): Pace | undefined {
+export function spacingOf(kind: Kind, { workspaceId, starts }: LimitRow, now: number): Spacing | undefined {
   const limit = workspaceId === allWorkspaces ? kind.rateLimit : kind.workspaceRateLimit;
-  return limit && new Pace(limit, starts, now);
+  return limit && new Spacing(limit, starts, now);
 }
 
 /** Runs of these schedules are no longer in flight, so their workspaces' lines may be able to move. */
@@ -128,7 +124,11 @@ export async function wakeLines(
       from (select distinct workspace_id collate "C", kind collate "C" from ${woken} order by 2, 1) woken
       where l.workspace_id = woken.workspace_id and l.kind = woken.kind
       returning l.wake_at)
-    ${notifyOfLines}`);
+    ${notifyOfLines(limited.map(({ kind }) => kindOrDefault(kinds, kind)))}`);
 }
 
-const notifyOfLines = sql.fragment`select pg_notify(${dueChannel}, '') from changed where wake_at is not null limit 1`;
+/** Tells the schedulers. The worker that starts or ends a direct kind's run looks at the line itself. */
+function notifyOfLines(kinds: readonly Kind[]): FragmentSqlToken {
+  const streams = kinds.some(({ delivery }) => delivery === "stream");
+  return sql.fragment`select pg_notify(${dueChannel}, '') from changed where wake_at is not null and ${streams} limit 1`;
+}

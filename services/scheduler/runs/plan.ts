@@ -26,8 +26,8 @@ export interface NewRun extends Occurrence {
   watched: boolean;
 }
 
-/** One schedule's turn: at most one run is offered, be it new or one that was waiting. */
-export interface Turn extends Upcoming {
+/** What a claim does for one schedule: at most one run is offered, be it new or one that was waiting. */
+export interface Plan extends Upcoming {
   run?: NewRun;
   offer?: string;
   skipped?: SkippedRange;
@@ -36,15 +36,15 @@ export interface Turn extends Upcoming {
 
 /**
  * `occurrences` is needed only if the schedule has a next occurrence. `open` is oldest first. The time that it has spent
- * in line, `heldMs`, makes no occurrence a missed one.
+ * in line, `waitedMs`, makes no occurrence a missed one.
  */
-export function planTurn(
+export function planClaim(
   schedule: Position,
   occurrences: Occurrences | undefined,
   open: readonly OpenRun[],
   now: number,
-  heldMs = 0,
-): Turn {
+  waitedMs = 0,
+): Plan {
   const { nextTime, nextLocalTime, dueTime } = schedule;
   const unchanged = { nextTime, nextLocalTime, dueTime };
   const waits = schedule.overlap === "wait";
@@ -60,15 +60,15 @@ export function planTurn(
   const queuedGoesFirst = queued !== undefined && (!isDue || queued.occurrenceTime <= (nextTime ?? Infinity));
   if (queuedGoesFirst && queued.dueTime > now) return { ...unchanged, claimTime: queued.dueTime };
 
-  const turn: Omit<Turn, "claimTime"> = queuedGoesFirst
+  const plan: Omit<Plan, "claimTime"> = queuedGoesFirst
     ? { ...unchanged, offer: queued.id }
     : isDue && occurrences !== undefined
-      ? takeOccurrence(schedule, occurrences, open.length > 0, now, heldMs)
+      ? takeOccurrence(schedule, occurrences, open.length > 0, now, waitedMs)
       : unchanged;
-  if (waits && (turn.offer !== undefined || turn.run?.watched)) return { ...turn, claimTime: now + lookAgainMs };
-  const others = waiting.filter(({ id }) => id !== turn.offer).map((run) => run.dueTime);
-  const earliest = Math.min(turn.dueTime ?? Infinity, ...others);
-  return { ...turn, claimTime: earliest === Infinity ? null : Math.max(earliest, now) };
+  if (waits && (plan.offer !== undefined || plan.run?.watched)) return { ...plan, claimTime: now + lookAgainMs };
+  const others = waiting.filter(({ id }) => id !== plan.offer).map((run) => run.dueTime);
+  const earliest = Math.min(plan.dueTime ?? Infinity, ...others);
+  return { ...plan, claimTime: earliest === Infinity ? null : Math.max(earliest, now) };
 }
 
 function takeOccurrence(
@@ -76,9 +76,9 @@ function takeOccurrence(
   occurrences: Occurrences,
   hasOpenRuns: boolean,
   now: number,
-  heldMs: number,
-): Omit<Turn, "claimTime"> {
-  const skipped = missedRange(schedule, occurrences, now - heldMs);
+  waitedMs: number,
+): Omit<Plan, "claimTime"> {
+  const skipped = missedRange(schedule, occurrences, now - waitedMs);
   const current = skipped ? upcoming(schedule, occurrences, occurrences.next(skipped.throughTime)) : schedule;
   const occurrence = nextOccurrence(current);
   const { nextTime, nextLocalTime, dueTime } = current;
@@ -88,7 +88,7 @@ function takeOccurrence(
   const after = upcoming(schedule, occurrences, occurrences.next(occurrence.time));
   const watched = schedule.failureStreak > 0 || hasOpenRuns || (after.dueTime !== null && after.dueTime <= now);
   const previousTime = previousTimeOf(schedule, occurrences, occurrence.time);
-  const staleTime = staleTimeOf(schedule, dueTime + heldMs, after.dueTime, now);
+  const staleTime = staleTimeOf(schedule, dueTime + waitedMs, after.dueTime, now);
   return {
     ...after,
     skipped,

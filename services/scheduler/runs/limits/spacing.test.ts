@@ -1,24 +1,24 @@
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
-import { firstFreeInAll, Pace } from "./pace.ts";
+import { firstFreeInAll, Spacing } from "./spacing.ts";
 
 test("starts are spaced by the limit's interval, and an idle time saves none up", () => {
-  const pace = new Pace({ runs: 10, seconds: 2 }, [0], 60_000);
+  const spacing = new Spacing({ runs: 10, seconds: 2 }, [0], 60_000);
   const starts = Array.from({ length: 3 }, () => {
-    pace.add(pace.firstFree(60_000));
-    return pace.starts.at(-1);
+    spacing.add(spacing.firstFree(60_000));
+    return spacing.starts.at(-1);
   });
   expect(starts).toEqual([60_000, 60_200, 60_400]);
 });
 
 test("a start that one workspace's limit puts off leaves the time before it to others", () => {
-  const [kind, busy] = [new Pace({ runs: 20, seconds: 1 }, [], 0), new Pace({ runs: 1, seconds: 1 }, [-900], 0)];
+  const [kind, busy] = [new Spacing({ runs: 20, seconds: 1 }, [], 0), new Spacing({ runs: 1, seconds: 1 }, [-900], 0)];
   kind.add(firstFreeInAll([kind, busy], 0));
   expect([kind.starts, kind.firstFree(0), kind.room(0)]).toEqual([[100], 0, 2]);
 });
 
 test("a clock that was set back costs one interval, and not the time that it lost", () => {
-  expect(new Pace({ runs: 1, seconds: 1 }, [86_400_000], 0).firstFree(0)).toBe(1000);
+  expect(new Spacing({ runs: 1, seconds: 1 }, [86_400_000], 0).firstFree(0)).toBe(1000);
 });
 
 test("no window holds more than one start too many, however late within its tolerance each is", async () => {
@@ -28,11 +28,11 @@ test("no window holds more than one start too many, however late within its tole
     fc.property(limit, asks, (limit, asks) => {
       let [now, kept] = [0, [] as number[]];
       const actual = asks.map(([step, latePercent, ahead]) => {
-        const pace = new Pace(limit, kept, (now += step));
-        const time = pace.firstFree(Math.max(now + ahead, ...kept.slice(-1).map((last) => last - 200)));
-        pace.add(time);
-        [now, kept] = [Math.max(now, time - 1000), pace.starts];
-        return time + (pace.toleranceMs * latePercent) / 100;
+        const spacing = new Spacing(limit, kept, (now += step));
+        const time = spacing.firstFree(Math.max(now + ahead, ...kept.slice(-1).map((last) => last - 200)));
+        spacing.add(time);
+        [now, kept] = [Math.max(now, time - 1000), spacing.starts];
+        return time + (spacing.toleranceMs * latePercent) / 100;
       });
       actual.sort((one, other) => one - other);
       const spans = actual.slice(limit.runs + 1).map((time, index) => time - actual[index]);

@@ -2,59 +2,68 @@ import { randomUUID } from "node:crypto";
 import { isDatabaseOutage } from "../../../libs/shared/database/outage.ts";
 import { sleep } from "../../../libs/shared/waiting.ts";
 import type { Kind } from "../kinds/kind.ts";
-import type { Delivery } from "../queue/run-queue.ts";
 import { keepLateError } from "../runs/after-commit.ts";
 import { type Ending, interruption } from "../runs/ending.ts";
 import { type Finish, type FinishResult, finishRuns } from "../runs/finish.ts";
-import { followOn } from "../runs/follow-on.ts";
 import { type Grant, type StartRequest, type StartResult, startRuns } from "../runs/start.ts";
 import type { RunStore } from "../runs/store.ts";
-import { Trouble } from "../trouble.ts";
+import { FailureLog } from "../failure-log.ts";
 import { Batcher } from "./batcher.ts";
-import { type Arrival, deliveryOf } from "./intake.ts";
 
 /** How often a statement that the database refuses is sent. An outage is waited out, however long. */
 const refusedTries = 5;
 
+/** The message by which a run came, if its kind streams. */
+export interface Message {
+  answer(how: "ack" | "nak"): void;
+  /** `origin` tells this dead letter from others. */
+  deadLetter(cause: string, origin: string): void;
+}
+
+/** A run that is on offer. */
+export interface Offered {
+  runId: string;
+  workspaceId: string;
+  message?: Message;
+}
+
 export interface Leased {
   grant: Grant;
-  delivery: Delivery;
+  message?: Message;
   /** When the lease began at the earliest, by `performance.now()`. */
   askedAt: number;
 }
 
-/** One kind's starts and finishes: batched, and repeated until the database has answered. */
-export class Ledger {
+/** Writes one kind's starts and finishes to the database: in batches, and again until it has answered. */
+export class Recorder {
+  /** How far ahead a start has to be promised, for this worker to be in time for it. */
+  leadMs = 0;
   readonly #store: RunStore;
-  readonly #kind: Kind;
   readonly #starts: Batcher<StartRequest, StartResult>;
   readonly #finishes: Batcher<Finish, FinishResult>;
-  readonly #trouble: Trouble;
+  readonly #failures: FailureLog;
   #lostContactAt = -Infinity;
-  /** How far ahead a start has to be promised, for this worker to be in time for it. */
-  #leadMs = 0;
 
   constructor(store: RunStore, kind: Kind) {
     this.#store = store;
-    this.#kind = kind;
-    this.#starts = new Batcher(2, (requests) => startRuns(store, [kind], requests, this.#leadMs));
+    this.#starts = new Batcher(2, (requests) => startRuns(store, [kind], requests, this.leadMs));
     this.#finishes = new Batcher(1, (finishes) => finishRuns(store, finishes));
-    this.#trouble = new Trouble(store.log.child({ kind: kind.name }), "recording runs");
+    this.#failures = new FailureLog(store.log.child({ kind: kind.name }), "recording runs");
   }
 
   noteFailure(error: unknown): void {
-    this.#trouble.failed(error);
+    this.#failures.failed(error);
     if (isDatabaseOutage(error)) this.#lostContactAt = performance.now();
   }
 
   /** `missedByMs` is 0 for a start that was in time. */
   noteStart(missedByMs: number): void {
-    this.#leadMs = Math.min(missedByMs > 0 ? this.#leadMs + missedByMs / 2 : this.#leadMs * 0.9, 1000);
+    this.leadMs = Math.min(missedByMs > 0 ? this.leadMs + missedByMs / 2 : this.leadMs * 0.9, 1000);
   }
 
   /** Asks up to `tries` times for a run whose row is locked. Throws if the database keeps refusing. */
   async start(
-    { delivery, envelope: { runId, workspaceId } }: Arrival,
+    { runId, workspaceId, message }: Offered,
     holdSuspect: boolean,
     tries: number,
     signal: AbortSignal,
@@ -66,12 +75,12 @@ export class Ledger {
       return this.#starts.add(request);
     };
     const result = await this.#persist(send, tries, signal);
-    return typeof result === "string" ? result : { grant: result, delivery, askedAt };
+    return typeof result === "string" ? result : { grant: result, message, askedAt };
   }
 
   /** Throws if the database keeps refusing. */
   finish(
-    { grant: { id, lease, watched }, askedAt }: Leased,
+    { grant: { id, lease, watched }, askedAt }: { grant: Pick<Grant, "id" | "lease" | "watched">; askedAt: number },
     ending: Ending,
     signal: AbortSignal,
   ): Promise<FinishResult> {
@@ -93,16 +102,6 @@ export class Ledger {
     await this.#persist(() => this.#store.db.transaction((tx) => keepLateError(tx, grant, detail)), Infinity, signal);
   }
 
-  /** Records a success and leases its schedule's next run, if one is due. It tries once: `finish` is what persists. */
-  async followOn({ grant: done }: Leased): Promise<Leased | undefined> {
-    const askedAt = performance.now();
-    const grant = await followOn(this.#store, this.#kind, done, randomUUID()).catch((error: unknown) =>
-      this.noteFailure(error),
-    );
-    if (!grant) return undefined;
-    return { grant, askedAt, delivery: deliveryOf({ ...grant, runId: grant.id, offerTime: Date.now() }) };
-  }
-
   async #persist<Result>(
     send: () => Promise<Result>,
     busyTries: number,
@@ -111,7 +110,7 @@ export class Ledger {
     for (let refused = 0, busy = 0; !signal.aborted; ) {
       try {
         const result = await send();
-        this.#trouble.worked();
+        this.#failures.worked();
         if (result !== "busy" || ++busy >= busyTries) return result;
         await sleep(Math.min(10 * busy ** 2, 1000));
       } catch (error) {

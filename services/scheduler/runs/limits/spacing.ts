@@ -1,4 +1,4 @@
-import type { RateLimit } from "../kinds/kind.ts";
+import type { RateLimit } from "../../kinds/kind.ts";
 
 /** How far ahead starts are promised. A worker waits that long with a slot in hand, so it is short. */
 export const horizonMs = 100;
@@ -6,7 +6,7 @@ export const horizonMs = 100;
 const slackMs = 50;
 
 /** The starts under one rate limit, no two of them closer than its interval. Times are in milliseconds. */
-export class Pace {
+export class Spacing {
   /** In order. Some may be still to come, and there may be room between those. */
   readonly starts: number[];
   /** A start that is later than this must be given up, or some window would hold two too many. */
@@ -47,9 +47,9 @@ export class Pace {
 }
 
 /** The first time, from `time` on, that is free under all of the limits. */
-export function firstFreeInAll(paces: readonly Pace[], time: number): number {
+export function firstFreeInAll(spacings: readonly Spacing[], time: number): number {
   for (let free = time; ; ) {
-    const later = Math.max(free, ...paces.map((pace) => pace.firstFree(free)));
+    const later = Math.max(free, ...spacings.map((spacing) => spacing.firstFree(free)));
     if (later === free) return free;
     free = later;
   }

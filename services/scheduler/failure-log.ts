@@ -3,7 +3,7 @@ import type { Logger } from "../../libs/shared/log.ts";
 const repeatEveryMs = 30_000;
 
 /** Logs a duty that keeps failing when it begins, every half minute, and when it ends; not on each try. */
-export class Trouble {
+export class FailureLog {
   readonly #log: Logger;
   readonly #duty: string;
   #loggedAt: number | undefined;

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import type { Position } from "../schedules/position.ts";
 import { occurrencesOf } from "../schedules/timing.ts";
-import { type OpenRun, planTurn } from "./plan-turn.ts";
+import { type OpenRun, planClaim } from "./plan.ts";
 
 const at = (clock: string) => Date.parse(`2030-01-01T${clock}Z`);
 const clockOf = (time: number | null | undefined) =>
@@ -75,7 +75,7 @@ test.for<[string, Partial<Position>, OpenRun[], string, object]>([
   ["skip, with the newest on time", skip, [], "03:00:10", { skipped: "01:00 02:00", run: "03:00", stale: "03:01", next: "04:00", claim: "04:00" }],
 ])("%s", ([, fields, open, now, expected]) => {
   const schedule = { ...hourly, ...fields };
-  const { run, offer, skipped, nextTime, claimTime } = planTurn(schedule, occurrencesOf(schedule), open, at(now));
+  const { run, offer, skipped, nextTime, claimTime } = planClaim(schedule, occurrencesOf(schedule), open, at(now));
   expect({
     run: clockOf(run?.time),
     watched: run?.watched || undefined,

@@ -4,10 +4,10 @@ const longestMs = 3000;
 const marginMs = 2000;
 
 /**
- * Where in one kind's due range a search may begin. Beside an open snapshot, PostgreSQL keeps the index entry of every past
+ * The time from which a search for one kind's due schedules begins. Beside an open snapshot, PostgreSQL keeps the index entry of every past
  * claim, and a search from the very start reads them all. So once that is slow, it is done only a twentieth of the time.
  */
-export class Floor {
+export class SearchStart {
   #time = 0;
   #holdsUntil = -Infinity;
 
