@@ -1,7 +1,5 @@
 // One deployment, one identity provider and one browser, for every test of the console.
 
-import { execFile } from "node:child_process";
-import { promisify } from "node:util";
 import axe from "axe-core";
 import type { BrowserContextOptions, Page } from "playwright-core";
 import { expect, onTestFinished } from "vitest";
@@ -10,18 +8,15 @@ import { authSettings } from "../../libs/shared/auth/settings.ts";
 import { signToken } from "../../libs/shared/auth/sign.ts";
 import { launchChromium } from "../../scripts/chromium.ts";
 import type { Config } from "../../sdk/index.ts";
-import { checkout } from "../packaging/project.ts";
 import { prepareDeployment } from "../scheduler/support/deployment.ts";
+import { buildDist } from "../support/build.ts";
 import { afterFile } from "../support/cleanup.ts";
 import { needDebianPackages } from "../support/debian-packages.ts";
 import { startProvider } from "./provider.ts";
 
 export async function openSite(kinds: Config["kinds"]) {
   await needDebianPackages("chromium");
-  await promisify(execFile)("vite", ["build", "web/console"], {
-    cwd: checkout,
-    env: { ...process.env, NODE_ENV: "production" },
-  });
+  await buildDist();
   const port = await freePort();
   const origin = `http://127.0.0.1:${port}`;
   const provider = await startProvider(`${origin}/console/`);

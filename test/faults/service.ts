@@ -43,6 +43,7 @@ export class Service {
     const child = spawnTethered(process.execPath, args, {
       env: {
         ...env,
+        NODE_COMPILE_CACHE: process.env.NODE_COMPILE_CACHE,
         TENURE_CONFIG: pathOf("fixtures/tenure.config.ts"),
         FAULTS_NAME: this.name,
         FAULTS_STARTS: this.#startsFile,

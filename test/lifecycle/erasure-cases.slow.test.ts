@@ -1,18 +1,14 @@
-// Runs the schemas in ../shared/erasure, or the folder that TENURE_ERASURE_CASES names, where there is one. Each file's
-// first lines say what is right for it.
+// Runs a folder of schemas. Each file's first lines say what is right for it.
 
-import { existsSync, readdirSync, readFileSync } from "node:fs";
-import { join, resolve } from "node:path";
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { checkConfig, eraseWorkspace } from "../../sdk/index.ts";
+import { caseFolder } from "../support/case-folder.ts";
 import { databaseWith, drafted, refusal, serve } from "./harness.ts";
 
-const folder = resolve(import.meta.dirname, "../..", process.env.TENURE_ERASURE_CASES ?? "../shared/erasure");
-const names = existsSync(folder)
-  ? readdirSync(folder)
-      .filter((name) => name.endsWith(".sql"))
-      .map((name) => name.slice(0, -4))
-  : [];
+const { folder, files } = caseFolder("erasure", "TENURE_ERASURE_CASES", ".sql");
+const names = files.map((file) => file.slice(0, -4));
 const byOrg = { workspace: "org_id" };
 
 async function load(name: string, tables?: object, sharedTables: string[] = []) {

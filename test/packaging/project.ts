@@ -1,8 +1,9 @@
 import { execFile } from "node:child_process";
-import { writeFile } from "node:fs/promises";
+import { readdir, writeFile } from "node:fs/promises";
 import { delimiter, dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
+import { buildDist, makeOnce } from "../support/build.ts";
 import { temporaryDirectory } from "../support/directory.ts";
 
 export const checkout = fileURLToPath(new URL("../..", import.meta.url));
@@ -32,12 +33,11 @@ export async function shell(cwd: string, script: string): Promise<string> {
   return (await run.catch((error) => Promise.reject(new Error(`${error.message}\n${error.stdout}`)))).stdout;
 }
 
+/** The package as npm packs it. Its `prepare` script would build `dist/` again, under the tests that are reading it. */
 export async function pack(): Promise<string> {
-  const folder = temporaryDirectory();
-  return join(
-    folder,
-    (await shell(checkout, `npm pack --silent --pack-destination '${folder}'`)).trim().split("\n").at(-1)!,
-  );
+  await buildDist();
+  const folder = await makeOnce("packed", 'npm pack --silent --ignore-scripts --pack-destination "$1"');
+  return join(folder, (await readdir(folder))[0]!);
 }
 
 /** An empty project outside the checkout, with these packages installed. */

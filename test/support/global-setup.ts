@@ -11,6 +11,8 @@ import { type SharedPostgres, startSharedPostgres } from "./shared-postgres.ts";
 declare module "vitest" {
   interface ProvidedContext {
     natsUrl: string;
+    /** For what the files of this run share. It is removed afterwards. */
+    runDirectory: string;
     /** Connecting starts this run's PostgreSQL. The answer is its `PostgresUrls`, or an error, as JSON. */
     postgresSocket: string;
   }
@@ -20,7 +22,7 @@ declare module "vitest" {
 export default async function setup(project: TestProject): Promise<() => Promise<void>> {
   const directory = await mkdtemp(join(tmpdir(), "tenure-run-"));
   // Tests start the command some hundred times. With this, Node compiles each of its modules only once.
-  process.env.NODE_COMPILE_CACHE = join(directory, "compiled");
+  process.env.NODE_COMPILE_CACHE ??= join(directory, "compiled");
   const nats = await startNats({ directory: join(directory, "nats") });
   let postgres: Promise<SharedPostgres> | undefined;
   const starter = createServer((socket) => {
@@ -33,6 +35,7 @@ export default async function setup(project: TestProject): Promise<() => Promise
   });
   const postgresSocket = join(directory, "starter");
   await once(starter.listen(postgresSocket), "listening");
+  project.provide("runDirectory", directory);
   project.provide("natsUrl", nats.url);
   project.provide("postgresSocket", postgresSocket);
 

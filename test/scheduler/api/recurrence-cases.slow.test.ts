@@ -1,9 +1,10 @@
-import { existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
-import { join, resolve } from "node:path";
+import { readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { fromJson } from "@bufbuild/protobuf";
 import { timestampDate } from "@bufbuild/protobuf/wkt";
 import { beforeAll, describe, expect, test } from "vitest";
 import { RecurrenceSchema } from "../../../sdk/client.ts";
+import { caseFolder } from "../../support/case-folder.ts";
 import { temporaryDirectory } from "../../support/directory.ts";
 import { spawnTenure } from "../../support/process.ts";
 import { type Deployment, prepareDeployment } from "../support/deployment.ts";
@@ -18,21 +19,11 @@ interface Case {
   error?: string;
 }
 
-const folder = resolve(import.meta.dirname, "../../..", process.env.TENURE_RECURRENCE_CASES ?? "../shared/recurrence");
-const own = existsSync(folder) ? readdirSync(folder).filter((name) => name.endsWith(".jsonl")) : [];
+const { folder, files: own } = caseFolder("recurrence", "TENURE_RECURRENCE_CASES", ".jsonl");
 const files =
   own.length === 0
     ? []
     : [...own, ...["month-end", "cron", "business-days"].map((name) => `../calendars/${name}.jsonl`)];
-
-test("the recurrence cases are present", ({ skip }) => {
-  const missing = `${folder} has no .jsonl cases; point TENURE_RECURRENCE_CASES at them`;
-  if (files.length === 0 && process.env.CI !== "true") {
-    console.warn(`Skipped: ${missing}`);
-    skip(missing);
-  }
-  expect(files, missing).not.toEqual([]);
-});
 
 describe.skipIf(files.length === 0).each(["UTC", "America/Los_Angeles"])("PreviewSchedule on a host in %s", (TZ) => {
   let service: ReturnType<Deployment["clientsOf"]>["service"];

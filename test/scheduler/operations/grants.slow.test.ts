@@ -1,5 +1,6 @@
 import { readFile } from "node:fs/promises";
 import { inspect } from "node:util";
+import pg from "pg";
 import { describe, expect, test } from "vitest";
 import { migrate, openDatabase } from "../../../sdk/index.ts";
 import { afterFile } from "../../support/cleanup.ts";
@@ -11,12 +12,17 @@ import { prepareDeployment } from "../support/deployment.ts";
 import { hostTables } from "../../modules/support/host.ts";
 import { exerciseModules, withModules } from "./support/exercise-modules.ts";
 import { config, exercises, type Stage } from "./support/exercise-roles.ts";
+import { SentStatements } from "./support/sent-statements.ts";
 
 const deployment = await prepareDeployment(config);
 const { database, log, logs } = deployment;
 const admin = await openDatabase({ url: database.adminUrl });
 afterFile("clients", () => admin.close());
-const runSql = <Row>(text: string, values?: unknown[]) => queryOnce<Row>(database.adminUrl, text, values);
+const superuser = new pg.Client(database.adminUrl);
+await superuser.connect();
+afterFile("clients", () => superuser.end());
+const runSql = async <Row>(text: string, values?: unknown[]) => (await superuser.query(text, values)).rows as Row[];
+const sent = new SentStatements();
 const readDeployFile = (name: string) => readFile(new URL(`../../../deploy/${name}`, import.meta.url), "utf8");
 
 function urlOf(role: string): string {
@@ -100,14 +106,15 @@ test("another database of the server gives the roles nothing", async () => {
   expect([await queryOnce(other.url, mayRead), await runSql(mayRead)]).toEqual([[{ may: false }], [{ may: true }]]);
 });
 
-test("the modules work with each process in its own role", () => exercise("tenure_scheduler", exerciseModules));
+test("the modules work with each process in its own role", () =>
+  sent.record(() => exercise("tenure_scheduler", exerciseModules)));
 
 for (const [role, work] of Object.entries(exercises)) {
   const privileges = await privilegesOf(role);
 
   describe(role, () => {
     test("can do all of its work, with no power beyond its grants", async () => {
-      await exercise(role, work);
+      await sent.record(() => exercise(role, work));
       const powers = await runSql(
         `select rolsuper or rolcreaterole or rolcreatedb or rolreplication or rolbypassrls
                   or oid in (select member from pg_auth_members) as any
@@ -118,11 +125,14 @@ for (const [role, work] of Object.entries(exercises)) {
     });
 
     test.each(privileges)("cannot without %s", async (privilege) => {
-      await runSql(`revoke ${privilege} from ${role}`);
-      const failure = await exercise(role, isModules(privilege) ? exerciseModules : work).catch(
-        (error: unknown) => error,
-      );
-      await runSql(`grant ${privilege} to ${role}`);
+      const revoke = `revoke ${privilege} from ${role}`;
+      let failure: unknown = await sent.findRefusal(superuser, revoke, privilege.split(/[ .]/).at(-1)!);
+      // What a function or a trigger needs shows only when it runs.
+      if (failure === undefined) {
+        await runSql(revoke);
+        failure = await exercise(role, isModules(privilege) ? exerciseModules : work).catch((error) => error);
+        await runSql(`grant ${privilege} to ${role}`);
+      }
       expect(inspect(failure)).toMatch(denied);
     });
   });
