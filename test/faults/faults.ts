@@ -1,6 +1,6 @@
 import type { Point } from "./fixtures/saboteur.ts";
 import type { KindName } from "./fixtures/workload.ts";
-import { timeUntilWorkFlows } from "./flow.ts";
+import { countFlowing, timeUntilWorkFlows } from "./flow.ts";
 import type { Rig } from "./rig.ts";
 import type { Service } from "./service.ts";
 
@@ -33,7 +33,7 @@ function freezeWorker(kind: KindName): Fault {
     worker.order({ kind, point: "before commit", signal: "SIGSTOP" });
     const [, runId] = await stopwatch.until(`${worker.name} to freeze`, () => worker.printed(/trapped (\S+)/));
     const frozenAt = new Date();
-    await stopwatch.until("the other worker to take the frozen one's run", async () => {
+    await stopwatch.until("another worker to take the frozen one's run", async () => {
       return (await pool.query("select from effects where at > $1 and run_id = $2", [frozenAt, runId])).rowCount;
     });
     await stopwatch.during(async () => worker.resume());
@@ -118,11 +118,15 @@ export const faults = {
       for (const proxy of brokerProxies) proxy.restore();
     }),
 
-  "NATS down for 60 s": ({ stopwatch, brokers }) =>
-    stopwatch.during(async () => {
-      await brokers.killNode(0);
-      await stopwatch.sleep(60_000);
-      await brokers.startNode(0);
+  "NATS down for 60 s": (rig) =>
+    rig.stopwatch.during(async () => {
+      await rig.brokers.killNode(0);
+      await rig.stopwatch.sleep(30_000);
+      const halfway = new Date();
+      await rig.stopwatch.sleep(30_000);
+      if ((await countFlowing(rig, halfway, "direct")) === 0)
+        throw new Error("Direct runs stopped while NATS was down");
+      await rig.brokers.startNode(0);
     }),
 
   "NATS's store wiped": ({ stopwatch, brokers }) =>

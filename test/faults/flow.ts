@@ -1,30 +1,37 @@
+import { type KindName, plainKinds } from "./fixtures/workload.ts";
 import type { Rig } from "./rig.ts";
 
 /** A schedule's runs go one at a time, so its second effect is of a run that was offered after its first. */
-async function countFlowing(rig: Rig, since: Date): Promise<number> {
-  const twice = "select from effects where at > $1 group by schedule_id having count(*) > 1";
-  return (await rig.pool.query(twice, [since])).rows.length;
+export async function countFlowing(rig: Rig, since: Date, kind: KindName | "" = ""): Promise<number> {
+  const twice = "select from effects where at > $1 and schedule_id ^@ $2 group by schedule_id having count(*) > 1";
+  return (await rig.pool.query(twice, [since, kind])).rows.length;
 }
 
-/** Milliseconds until a run that is offered from now on has succeeded. Runs that were already on their way prove nothing. */
-export function timeUntilWorkFlows(rig: Rig): Promise<number> {
+/**
+ * Milliseconds until a run of each delivery that is offered from now on has succeeded. Runs that were already on their way
+ * prove nothing.
+ */
+export async function timeUntilWorkFlows(rig: Rig): Promise<number> {
   const since = new Date();
-  return rig.stopwatch.time("work to flow", () => countFlowing(rig, since));
+  const times = plainKinds.map((kind) =>
+    rig.stopwatch.time(`${kind} runs to flow`, () => countFlowing(rig, since, kind)),
+  );
+  return Math.max(...(await Promise.all(times)));
 }
 
 /** Milliseconds until that is so of every schedule and every process has done work, so that none hides behind its twin. */
 export async function timeUntilAllFlows(rig: Rig, schedules: number): Promise<number> {
   const since = new Date();
-  const { stopwatch, schedulers, workers } = rig;
+  const { stopwatch, schedulers, workers, brokers } = rig;
   const times = await Promise.all([
     stopwatch.time("every schedule to run again", async () => (await countFlowing(rig, since)) === schedules),
-    ...workers.map(({ name }) =>
-      stopwatch.time(`${name} to commit`, async () => {
-        return (await rig.pool.query("select from effects where at > $1 and worker = $2 limit 1", [since, name]))
-          .rowCount;
+    ...plainKinds.map((kind) =>
+      stopwatch.time(`every worker to commit a ${kind} run`, async () => {
+        const committers = "select distinct worker from effects where at > $1 and schedule_id ^@ $2";
+        return (await rig.pool.query(committers, [since, kind])).rowCount === workers.length;
       }),
     ),
-    ...schedulers.map(({ name, tap }) => {
+    ...(brokers.urls.length > 0 ? schedulers : []).map(({ name, tap }) => {
       const before = tap.published;
       return stopwatch.time(`${name} to publish`, () => tap.published > before);
     }),

@@ -14,7 +14,7 @@ import type { Stopwatch } from "./stopwatch.ts";
 const config = { kinds };
 
 // No fault here is a power failure, so fsync would only slow the round. The idle limit clears away silenced sessions.
-const postgresSettings = { fsync: "off", max_connections: 400, idle_session_timeout: "90s" };
+const postgresSettings = { fsync: "off", max_connections: 1000, idle_session_timeout: "90s" };
 
 const tables = `
   create schema platform;
@@ -40,7 +40,7 @@ const tables = `
     for each row when (old.phase = 'leased' and new.phase <> 'leased' and old.kind in ('capped', 'paced'))
     execute function note_lease_end()`;
 
-/** Servers of its own, two schedulers and two workers, with a proxy on every path between them. */
+/** Servers of its own, two schedulers and some workers, with a proxy on every path between them. */
 export class Rig {
   readonly stopwatch: Stopwatch;
   readonly schedulers: (Service & { tap: PublishTap })[];
@@ -57,13 +57,13 @@ export class Rig {
   readonly #otherServers: Node[] = [];
   #turn: Promise<unknown> = Promise.resolve();
 
-  constructor(directory: string, stopwatch: Stopwatch, fail: (problem: string) => void) {
+  constructor(directory: string, workers: number, stopwatch: Stopwatch, fail: (problem: string) => void) {
     this.#directory = directory;
     this.stopwatch = stopwatch;
     this.schedulers = [1, 2].map((number) =>
       Object.assign(new Service("scheduler", number, directory, fail), { tap: new PublishTap() }),
     );
-    this.workers = [1, 2].map((number) => new Service("worker", number, directory, fail));
+    this.workers = Array.from({ length: workers }, (_, index) => new Service("worker", index + 1, directory, fail));
   }
 
   get services(): Service[] {
@@ -95,7 +95,7 @@ export class Rig {
     this.#connectTo(standby.url);
   }
 
-  /** Starts every process against a new NATS of this many nodes. Those that were running are drained first. */
+  /** Starts every process against a new NATS of this many nodes, or with none. Those that were running are drained first. */
   async deploy(nodes: number): Promise<void> {
     await this.drain();
     await this.#closeBrokers();
@@ -104,24 +104,23 @@ export class Rig {
     const urls = this.brokerProxies.map(({ url }) => url);
     const env = {
       TENURE_DATABASE_URL: this.postgresProxy.url,
-      TENURE_NATS_URL: urls.join(),
-      TENURE_NATS_REPLICAS: String(nodes),
       TENURE_JWT_SECRET: randomBytes(32).toString("hex"),
       TENURE_PORT: "0",
     };
+    const withNats = (through: string[]) =>
+      nodes === 0 ? env : { ...env, TENURE_NATS_URL: through.join(), TENURE_NATS_REPLICAS: String(nodes) };
     for (const scheduler of this.schedulers) {
-      const tapped = await Promise.all(urls.map((url) => scheduler.tap.listen(url)));
-      scheduler.start({ ...env, TENURE_NATS_URL: tapped.join() });
+      scheduler.start(withNats(await Promise.all(urls.map((url) => scheduler.tap.listen(url)))));
     }
-    for (const worker of this.workers) worker.start(env);
+    for (const worker of this.workers) worker.start(withNats(urls));
     await Promise.all(this.services.map((service) => this.#ready(service)));
   }
 
-  async createSchedules(ticks: number): Promise<void> {
+  async createSchedules(plain: number): Promise<void> {
     const db = await openDatabase({ url: this.#databaseUrl });
     await db
       .transaction(async (tx) => {
-        for (const schedule of listSchedules(ticks)) {
+        for (const schedule of listSchedules(plain)) {
           const rrule = `FREQ=SECONDLY;INTERVAL=${intervalMsOf(schedule.id) / 1000}`;
           await schedules(config).create(tx, { ...schedule, recurrence: { rrule, start: "2020-01-01T00:00:00" } });
         }

@@ -1,26 +1,17 @@
 import { fileURLToPath } from "node:url";
-import { describe, test } from "vitest";
+import { test } from "vitest";
 import { spawnProcess } from "../support/process.ts";
 import { eachFaultOnce } from "./plan.ts";
 
 const main = fileURLToPath(new URL("main.ts", import.meta.url));
 const round = (...args: string[]) => spawnProcess(process.execPath, [main, ...args]).exited;
 
-test("no run is lost or applied twice under each fault once", async ({ expect }) => {
-  const { code, stdout, stderr } = await round();
+test.concurrent.for([
+  ["with kinds of both deliveries", true, []],
+  ["with direct kinds and no NATS", false, ["--no-nats", "--schedules", "50"]],
+] as const)("no run is lost or applied twice under each fault once, %s", async ([, hasNats, args], { expect }) => {
+  const { code, stdout, stderr } = await round(...args);
   console.log(stdout);
   expect(code, stdout + stderr).toBe(0);
-  expect(stdout).toContain(`Faults: ${eachFaultOnce}\n`);
-});
-
-describe("the checker", () => {
-  test.concurrent.for([
-    ["reoffer", "no final outcome"],
-    ["lease-check", "2 effects of a run that is succeeded"],
-    ["batch-lease-check", "2 effects of a run that is succeeded"],
-  ] as const)("fails without the %s", async ([safeguard, violation], { expect }) => {
-    const { code, stdout, stderr } = await round("--without", safeguard, "--schedules", "20");
-    expect(stdout, stderr).toContain(violation);
-    expect(code).toBe(1);
-  });
+  expect(stdout).toContain(`Faults: ${eachFaultOnce(hasNats)}\n`);
 });

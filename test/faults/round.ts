@@ -15,6 +15,8 @@ export interface RoundOptions {
   directory: string;
   waves: readonly Wave[];
   schedules: number;
+  /** Default 2. */
+  workers?: number;
   /** An empty database to use, instead of a server of the round's own. */
   databaseUrl?: string;
   mutate?: (pool: Rig["pool"]) => Promise<unknown>;
@@ -32,7 +34,7 @@ export interface Round extends Findings, LimitFindings {
 }
 
 export async function runRound(options: RoundOptions): Promise<Round> {
-  const { directory, waves, say } = options;
+  const { directory, waves, workers = 2, say } = options;
   const schedules = listSchedules(options.schedules).length;
   const problems: string[] = [];
   const failed = new AbortController();
@@ -40,7 +42,7 @@ export async function runRound(options: RoundOptions): Promise<Round> {
     if (!failed.signal.aborted) problems.push(problem);
     failed.abort();
   };
-  const rig = new Rig(directory, new Stopwatch(AbortSignal.any([options.signal, failed.signal])), fail);
+  const rig = new Rig(directory, workers, new Stopwatch(AbortSignal.any([options.signal, failed.signal])), fail);
   const struck: Round["struck"] = [];
   const waveTimes: number[] = [];
   let deadLetters = 0;
@@ -72,7 +74,7 @@ export async function runRound(options: RoundOptions): Promise<Round> {
   try {
     await rig.prepareDatabase(options.databaseUrl);
     await options.mutate?.(rig.pool);
-    await rig.deploy(1);
+    await rig.deploy(waves[0]?.nodes ?? 0);
     await rig.createSchedules(options.schedules);
     let endTime = new Date();
     try {
@@ -112,6 +114,7 @@ export async function runRound(options: RoundOptions): Promise<Round> {
 }
 
 async function countDeadLetters({ stopwatch, brokers }: Rig): Promise<number> {
+  if (brokers.urls.length === 0) return 0;
   const streams = await stopwatch.until("the list of streams", () =>
     brokers.manage((manager) => manager.streams.list().next()),
   );
