@@ -5,6 +5,7 @@ import type { MigrationSet } from "../libs/shared/database/migrations.ts";
 import type { ExportOverride, Participant } from "../libs/shared/participant.ts";
 import type { Service } from "../libs/shared/rpc/service.ts";
 import type { WorkspaceRecords } from "../libs/shared/workspaces/records.ts";
+import type { ImportSettings } from "../services/lifecycle/import/settings.ts";
 import type { CalendarOptions } from "../services/scheduler/kinds/calendars.ts";
 import type { Schedules } from "../services/scheduler/library/library.ts";
 import type { KindOptions } from "../services/scheduler/worker/handler.ts";
@@ -26,6 +27,8 @@ export interface Config<Parsed extends Payloads = Payloads> {
   sharedTables?: readonly string[];
   /** By `schema.table`: export settings for the workspace record, and for tables that the scheduler or a module declares. */
   exportOverrides?: Readonly<Record<string, ExportOverride>>;
+  /** For loading backups and exports: what has been renamed or dropped since, and which insert triggers may fire. */
+  imports?: ImportSettings;
   modules?: readonly Module[];
   auth?: AuthOptions;
   /** Called for each new connection if `TENURE_DATABASE_URL` has no password, as for the tokens of RDS's IAM login. */

@@ -2,12 +2,15 @@ import { z } from "zod";
 import type { AuthOptions } from "../libs/shared/auth/authenticate.ts";
 import { machineScopes } from "../libs/shared/auth/caller.ts";
 import { operatorOptionsSchema } from "../libs/shared/auth/operators.ts";
+import type { Queries } from "../libs/shared/database/database.ts";
 import type { MigrationSet } from "../libs/shared/database/migrations.ts";
 import { TenureError } from "../libs/shared/errors.ts";
 import { functionSchema } from "../libs/shared/parse-input.ts";
 import type { ExportOverride, Participant } from "../libs/shared/participant.ts";
 import { WorkspaceRecords } from "../libs/shared/workspaces/records.ts";
+import { type ImportSettings, importSettingsSchema } from "../services/lifecycle/import/settings.ts";
 import { exportOverridesSchema, participantSchema } from "../services/lifecycle/participants/declaration.ts";
+import { recurrenceFaults, startFaults } from "../services/scheduler/defaults/check.ts";
 import { type Calendars, calendarsSchema } from "../services/scheduler/kinds/calendars.ts";
 import { kindNameSchema, kindOptionsSchema, type Kinds, toKind } from "../services/scheduler/kinds/kind.ts";
 import { defaultScheduleQuota } from "../services/scheduler/library/quota.ts";
@@ -25,6 +28,7 @@ export interface ResolvedConfig {
   participants: Readonly<Record<string, Participant>>;
   sharedTables: readonly string[];
   exportOverrides: Readonly<Record<string, ExportOverride>>;
+  imports: ImportSettings | undefined;
   modules: readonly Pick<Module, "name" | "permissions" | "services">[];
   moduleMigrations: readonly MigrationSet[];
   auth: AuthOptions;
@@ -62,6 +66,7 @@ const configSchema = z.strictObject({
   calendars: calendarsSchema.prefault({}),
   scheduleQuota: z.int().min(0).default(defaultScheduleQuota),
   exportOverrides: exportOverridesSchema.default({}),
+  imports: importSettingsSchema.optional(),
   modules: z.array(moduleSchema).default([]),
   databasePassword: functionSchema<Config["databasePassword"]>().optional(),
   auth: z
@@ -93,18 +98,26 @@ function resolve(config: Config): ResolvedConfig {
   const sources = [parsed.data, ...modules];
   const kinds = sources.flatMap((source) => Object.entries(source.kinds));
   const unheard = kinds.filter(([, { events }]) => events !== undefined && !kinds.some(([kind]) => kind === events));
-  if (unheard.length > 0)
-    throw configError(unheard.map(([kind, { events }]) => `kinds.${kind}.events: "${events}" is not a declared kind`));
+  const declared = new Map(kinds.map(([kind, options]) => [kind, toKind(kind, options)]));
+  faults.push(
+    ...unheard.map(([kind, { events }]) => `kinds.${kind}.events: "${events}" is not a declared kind`),
+    ...kinds.flatMap(([kind, { events = "" }]) =>
+      declared.get(events)?.global ? `kinds.${kind}.events: "${events}" is global, and an event has a workspace` : [],
+    ),
+    ...declared.values().flatMap((kind) => recurrenceFaults(kind, calendars)),
+  );
+  if (faults.length > 0) throw configError(faults);
   const participants = sources.flatMap((source) => Object.entries(source.participants));
 
   return {
     workspaces: new WorkspaceRecords(workspaces),
-    kinds: new Map(kinds.map(([kind, options]) => [kind, toKind(kind, options)])),
+    kinds: declared,
     calendars,
     scheduleQuota,
     participants: Object.fromEntries(participants),
     sharedTables: sources.flatMap((source) => source.sharedTables),
     exportOverrides,
+    imports: parsed.data.imports,
     modules,
     moduleMigrations: modules.flatMap((module) =>
       module.migrations ? [{ name: module.name, directory: module.migrations }] : [],
@@ -112,6 +125,12 @@ function resolve(config: Config): ResolvedConfig {
     auth,
     databasePassword,
   };
+}
+
+/** The faults of declared schedules that show only with a database, or with a schema that may be async. */
+export async function checkDefaults(config: ResolvedConfig, db: Queries): Promise<void> {
+  const faults = await startFaults(config, db);
+  if (faults.length > 0) throw configError(faults);
 }
 
 function describeIssue(issue: z.core.$ZodIssue): string {

@@ -3,7 +3,12 @@ import { sql } from "slonik";
 import type { Transaction } from "../../../libs/shared/database/database.ts";
 import { typed } from "../../../libs/shared/database/statements.ts";
 import { invalidArgument, TenureError } from "../../../libs/shared/errors.ts";
-import { requireWorkspace, type Workspace, type WorkspaceRecords } from "../../../libs/shared/workspaces/records.ts";
+import {
+  globalWorkspaceId,
+  requireWorkspace,
+  type Workspace,
+  type WorkspaceRecords,
+} from "../../../libs/shared/workspaces/records.ts";
 import type { ModelCache } from "../participants/model-cache.ts";
 
 /** What every step is given. */
@@ -53,7 +58,7 @@ export async function readWorkspace(
   options: { lock?: boolean } = {},
 ): Promise<Workspace> {
   if (id === "") throw invalidArgument("workspace_id", "is required");
-  const found = await workspaces.findMany(tx, [id], options);
+  const found = id === globalWorkspaceId ? [] : await workspaces.findMany(tx, [id], options);
   if (found.length <= 1) return requireWorkspace(found[0], id);
   const message = `${workspaces.name} has ${found.length} rows for the workspace ${JSON.stringify(id)}; it must have one`;
   throw new TenureError("failed_precondition", "workspace_record", message);

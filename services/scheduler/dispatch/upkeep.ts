@@ -1,4 +1,6 @@
 import { sleep } from "../../../libs/shared/waiting.ts";
+import { Reconciler } from "../defaults/reconciler.ts";
+import { beatMs } from "../defaults/replicas.ts";
 import { forgiveOutage } from "../operator/recovery.ts";
 import type { RunQueue } from "../queue/run-queue.ts";
 import { unforgivenOutages } from "../runs/breaker.ts";
@@ -15,11 +17,13 @@ import { refreshCalendars } from "./refresh-calendars.ts";
 import { refreshZones } from "./refresh-zones.ts";
 
 const hourMs = 3_600_000;
+const applyingConfig = "bringing schedules in line with the config";
 
 /** A scheduler's background duties, for kinds of both deliveries. Each has its own loop, so that one which fails or is slow delays no other. */
 export class Upkeep {
   readonly #store: RunStore;
   readonly #queue: RunQueue | undefined;
+  readonly #reconciler: Reconciler;
   readonly #contact = new Contact();
   /** The last survey, until the re-offer has used it. */
   #surveys: readonly Survey[] = [];
@@ -28,6 +32,7 @@ export class Upkeep {
   constructor(store: RunStore, queue?: RunQueue) {
     this.#store = store;
     this.#queue = queue;
+    this.#reconciler = new Reconciler(store);
   }
 
   async run(signal: AbortSignal, { chores } = { chores: true }): Promise<void> {
@@ -64,6 +69,16 @@ export class Upkeep {
         "removing deleted schedules' history",
         () => sweepDeleted(this.#store.db, signal),
       ),
+      every(
+        () => beatMs,
+        "comparing configs with the other schedulers",
+        () => this.#reconciler.beat(),
+      ),
+      every(
+        () => 500,
+        applyingConfig,
+        () => this.#reconciler.pass(signal),
+      ),
       chores &&
         every(
           () => 60_000,
@@ -77,6 +92,7 @@ export class Upkeep {
           () => this.doChores(signal),
         ),
     ]);
+    await this.#reconciler.leave();
   }
 
   /** One pass of everything that can make work due. */
@@ -86,6 +102,10 @@ export class Upkeep {
     await releaseAvailable(this.#store, signal);
     await tidyLimits(this.#store);
     await this.#forgive(signal);
+    // A declaration that cannot be applied must not keep what is due from running.
+    await this.#reconciler
+      .once(signal)
+      .catch((error: unknown) => new FailureLog(this.#store.log, applyingConfig).failed(error));
   }
 
   /** Does all of its duties once, and keeps up those that are no chores while `work` lasts. */

@@ -1,6 +1,6 @@
 // The options `everyWorkspace` and `global`, by which a kind declares its own schedule.
 
-import type { FragmentSqlToken, IdentifierSqlToken } from "slonik";
+import { type FragmentSqlToken, type IdentifierSqlToken, sql } from "slonik";
 import { z } from "zod";
 import { functionSchema } from "../../../libs/shared/parse-input.ts";
 import { CRON_DIALECTS, type RecurrenceInput, ROLLS } from "../recurrence/index.ts";
@@ -23,6 +23,8 @@ export interface DefaultSchedule extends GlobalSchedule {
   where?(workspace: IdentifierSqlToken): FragmentSqlToken;
 }
 
+type Where = NonNullable<DefaultSchedule["where"]>;
+
 export const recurrenceSchema = z.strictObject({
   rrule: z.string().optional(),
   cron: z.string().optional(),
@@ -37,5 +39,15 @@ export const globalScheduleSchema = z.strictObject({ recurrence: recurrenceSchem
 
 export const defaultScheduleSchema = globalScheduleSchema.extend({
   editable: z.boolean().default(true),
-  where: functionSchema<NonNullable<DefaultSchedule["where"]>>().optional(),
+  where: functionSchema<Where>()
+    .refine(givesSql, "must return SQL, as (workspace) => sql.fragment`${workspace}.plan = 'pro'` does")
+    .optional(),
 });
+
+function givesSql(where: Where): boolean {
+  try {
+    return typeof where(sql.identifier(["w"])).sql === "string";
+  } catch {
+    return false;
+  }
+}

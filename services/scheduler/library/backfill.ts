@@ -7,17 +7,18 @@ import { compute } from "../../../libs/shared/processor.ts";
 import { hasBeatBeforeStart, localTimeInWords, type Occurrence, type Warning } from "../recurrence/index.ts";
 import { selectEarlierRules } from "../schedules/changes.ts";
 import { fillGaps, spanOfGaps } from "../schedules/gaps.ts";
-import { requireSource, unreadableTiming } from "../schedules/pauses.ts";
+import { unreadableTiming } from "../schedules/pauses.ts";
 import { readableOccurrences } from "../schedules/position.ts";
 import { occurrencesIn, skipCauses } from "../schedules/range.ts";
 import type { StoredSchedule } from "../schedules/rows.ts";
 import type { RunRecord } from "../schedules/run-record.ts";
 import { type Occurrences, recurrenceOf } from "../schedules/timing.ts";
 import { openAccount, saveAccount } from "./account.ts";
-import { type LibraryContext, type ScheduleScope, workspaceForInsert } from "./context.ts";
+import type { LibraryContext, ScheduleScope } from "./context.ts";
 import { selectRuns } from "./history.ts";
+import { requireEditable } from "./defaults.ts";
 import { timeSchema } from "./input.ts";
-import { type Locked, lockForChange } from "./lock.ts";
+import { type Locked, lockForRuns } from "./lock.ts";
 import { requireRoomFor } from "./manual-runs.ts";
 
 const maxOccurrences = 1000;
@@ -46,10 +47,9 @@ export async function backfillSchedule(
   request: BackfillRequest,
 ): Promise<Backfilled> {
   const { startTime, endTime, acrossTimingChange } = parseInput(requestSchema, request);
-  const workspace = await workspaceForInsert(context, tx, request);
-  const locked = await lockForChange(context, tx, workspace, request);
+  const locked = await lockForRuns(context, tx, request);
   const { schedule, now } = locked;
-  requireSource(schedule);
+  requireEditable(request.caller, schedule);
   const [start, end] = [startTime.getTime(), endTime?.getTime() ?? now];
   requireKnownPast(locked, start, end);
   requireOwnPast(schedule, acrossTimingChange ? Infinity : start);
@@ -58,12 +58,12 @@ export async function backfillSchedule(
 
   // From the next occurrence on, overdue or not, they are the dispatcher's.
   const last = Math.min(end, (schedule.nextTime ?? Infinity) - 1);
-  const inRange = await compute(workspace.id, () => listBetween(occurrences, start, last));
+  const inRange = await compute(schedule.workspaceId, () => listBetween(occurrences, start, last));
   const earlier = acrossTimingChange ? await selectEarlierRules(tx, schedule, start, [schedule.calendarDays]) : [];
-  const local = await compute(workspace.id, () => spanOfGaps(schedule, earlier, inRange));
+  const local = await compute(schedule.workspaceId, () => spanOfGaps(schedule, earlier, inRange));
   const account = await openAccount(tx, schedule, now, { times: [[start, end]], local });
-  const { closing, ranOtherwise } = await compute(workspace.id, () => {
-    if (schedule.state === "paused") account.bringUpToDate();
+  const { closing, ranOtherwise } = await compute(schedule.workspaceId, () => {
+    if (schedule.state === "paused" || schedule.withdrawnTime) account.bringUpToDate();
     const reopened = account.change(skipCauses, "owed", start, end);
     requireFew(reopened.flatMap((entry) => occurrencesIn(entry, undefined, maxOccurrences + 1)));
     return { ranOtherwise: fillGaps(account, earlier, inRange), closing: account.close(Infinity) };

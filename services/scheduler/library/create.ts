@@ -10,10 +10,10 @@ import type { Kind } from "../kinds/kind.ts";
 import { Effort, type Warning } from "../recurrence/index.ts";
 import { awayFromHome, workspaceMoved } from "../runs/fence.ts";
 import { insertSkipped } from "../schedules/entries.ts";
-import { nothingUpcoming, upcoming } from "../schedules/position.ts";
+import { nothingUpcoming, type Upcoming, upcoming } from "../schedules/position.ts";
 import { type Draft, insertSchedules, saveEdits, savePositions } from "../schedules/rows.ts";
-import type { Schedule, Settings } from "../schedules/schedule.ts";
-import { firstOccurrence, occurrencesOf } from "../schedules/timing.ts";
+import { type Identity, type PauseReason, policyNames, type Schedule, type Settings } from "../schedules/schedule.ts";
+import { firstOccurrence, occurrencesOf, type Timing } from "../schedules/timing.ts";
 import {
   declaredKind,
   type LibraryContext,
@@ -23,6 +23,7 @@ import {
   type Scope,
   workspaceForInsert,
 } from "./context.ts";
+import { besideDefaults, requireEditable, requireWorkspaceKind } from "./defaults.ts";
 import { afterDeleted, selectDeletedIds, whileDeleted } from "./deleted-ids.ts";
 import { type NewSchedule, newScheduleSchema, requirePastRun, withFields } from "./input.ts";
 import { lockWhere } from "./lock.ts";
@@ -89,6 +90,10 @@ async function create(
     }
     scope.signal?.throwIfAborted();
   }
+  const rules = drafts.filter(({ onceTime }) => onceTime === null);
+  const besideDefault = await besideDefaults(tx, rules);
+  const second = rules.find(besideDefault);
+  if (second) throw blame(besideDefault(second), drafts.indexOf(second));
   if (scope.caller?.type === "user") await requireQuota(tx, workspace.id, drafts.length, context.scheduleQuota);
   const taken = await insertSchedules(tx, drafts, scope.caller);
   if (taken === undefined) {
@@ -146,6 +151,8 @@ export async function draft(
   const kind = declaredKind(context, input.kind);
   requireKindPermission(caller, kind, "create");
   requireChangeable(context, kind);
+  requireWorkspaceKind(kind, workspace);
+  requireEditable(caller, { declared: kind.everyWorkspace });
   const defaults = defaultSettings(kind, caller);
   const owner = ownerAfter(defaults, { owner: input.owner || undefined, ownerType: input.ownerType }, caller, kind);
   const settings = await withFields(defaults, { ...input, ...owner, payload: input.payload ?? {} }, kind);
@@ -174,9 +181,16 @@ export async function draft(
       return { ...timing, ...next, warnings: timingWarnings(timing, now, input.recurrence) };
     }),
   );
+  const follows = policyNames.filter(([field]) => input[field] === undefined).map(([, name]) => name);
+  return { ...schedule, ...timed, follows, ...atFirst(timed, { now, pauseReason, lastRunTime }) };
+}
+
+/** The state of a schedule that has just been saved. */
+export function atFirst(
+  timed: Timing & Upcoming,
+  { now, pauseReason, lastRunTime }: { now: number; pauseReason: PauseReason | null; lastRunTime?: number },
+): Omit<Draft, keyof (Identity & Settings & Timing & Upcoming)> {
   return {
-    ...schedule,
-    ...timed,
     state: pauseReason ? "paused" : timed.nextTime === null ? "ended" : "enabled",
     pauseReason,
     failureStreak: 0,

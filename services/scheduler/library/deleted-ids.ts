@@ -3,7 +3,7 @@
 
 import { type FragmentSqlToken, sql } from "slonik";
 import type { Caller } from "../../../libs/shared/auth/caller.ts";
-import { type Queryable, queryJson } from "../../../libs/shared/database/queryable.ts";
+import { arrayOf, type Queryable, queryJson } from "../../../libs/shared/database/queryable.ts";
 import { localTimeInWords, localTimeOf, startRole, type Warning } from "../recurrence/index.ts";
 import { selectEarlierRules, shownName } from "../schedules/changes.ts";
 import { continuingAt, readableOccurrences } from "../schedules/position.ts";
@@ -80,6 +80,28 @@ export async function renameDeletedIds(tx: Queryable, kind: string, newKind: str
   );
 }
 
+const deletedIdJson = sql.fragment`json_build_object(
+  'workspaceId', d.workspace_id, 'id', d.id, 'kind', d.kind, 'ranThroughTime', tenure.ms(d.ran_through), 'localTime', d.local_time,
+  'timing', d.timing, 'deleteTime', tenure.ms(d.deleted_at), 'deletedBy', d.deleted_by)::text as json`;
+
+/** A kind's deleted rules under any id, in these workspaces or in all. The one that ran furthest comes last. */
+export async function selectDeletedRules(
+  db: Queryable,
+  kind: string,
+  workspaceIds: readonly string[] | undefined,
+): Promise<DeletedId[]> {
+  const isOurs = workspaceIds
+    ? sql.fragment`d.workspace_id = any (${arrayOf(workspaceIds, "text")})`
+    : sql.fragment`true`;
+  const found = await queryJson<DeletedId>(
+    db,
+    sql.fragment`
+      select ${deletedIdJson} from tenure.deleted_schedules d
+      where ${isOurs} and d.kind = ${kind}::text and d.timing ->> 'onceTime' is null`,
+  );
+  return found.sort((one, other) => one.ranThroughTime - other.ranThroughTime);
+}
+
 /** Returns what each of these schedules' ids remembers. */
 export async function selectDeletedIds(
   db: Queryable,
@@ -89,9 +111,7 @@ export async function selectDeletedIds(
   const found = await queryJson<DeletedId>(
     db,
     sql.fragment`
-      select json_build_object(
-        'workspaceId', d.workspace_id, 'id', d.id, 'kind', d.kind, 'ranThroughTime', tenure.ms(d.ran_through), 'localTime', d.local_time,
-        'timing', d.timing, 'deleteTime', tenure.ms(d.deleted_at), 'deletedBy', d.deleted_by)::text as json
+      select ${deletedIdJson}
       from json_array_elements(${`[${schedules.map(nameOf).join()}]`}::text::json) name,
       lateral (select * from tenure.deleted_schedules
                where workspace_id = name ->> 0 and id = name ->> 1 and kind = name ->> 2 limit 1) d`,

@@ -28,6 +28,7 @@ import {
 import { isSameTiming, occurrencesOf, type Timing, timingIn } from "../schedules/timing.ts";
 import { declaredKind, isErasing, type LibraryContext, readClock } from "./context.ts";
 import { draft } from "./create.ts";
+import { besideDefaults } from "./defaults.ts";
 import { afterDeleted, type DeletedId, selectDeletedIds } from "./deleted-ids.ts";
 import { idSchema, type NewSchedule, timeSchema } from "./input.ts";
 import { toSchedule } from "./read.ts";
@@ -99,6 +100,7 @@ export async function importBatch(
   });
   const deletedOf = await selectDeletedIds(db, identities);
   const away = await awayFromHome(db, [...new Set(identities.map(({ workspaceId }) => workspaceId))]);
+  const besideDefault = await besideDefaults(db, identities);
   const { now } = await readClock(db);
   const results: (ImportStep | TenureError)[] = [];
   for (const [index, line] of lines.entries()) {
@@ -108,6 +110,8 @@ export async function importBatch(
       if (away.includes(workspace.id)) throw workspaceMoved();
       const deleted = deletedOf({ workspaceId: workspace.id, id: line.id, kind: line.kind });
       const stored = existing.get(JSON.stringify(names[index]));
+      const refusal = stored === undefined && besideDefault({ workspaceId: workspace.id, kind: line.kind });
+      if (refusal) throw refusal;
       const isEdited = stored?.pauseReason === "imported" && stored.version > 1;
       const earlier = isEdited
         ? await selectEarlierRules(db, stored, 0, [stored.calendarDays, ...context.calendars.values()])
@@ -230,7 +234,8 @@ function checkedBacklog(line: ImportLine, enabled: Draft, now: number): number {
 /** While a schedule waits, the file decides all that a line can say. */
 function overwritten(stored: StoredSchedule, line: Draft): StoredSchedule {
   const { displayName, payload, missedRuns, activeTime, prunedThroughTime } = line;
-  return { ...stored, ...timingIn(line), displayName, payload, missedRuns, activeTime, prunedThroughTime };
+  const follows = stored.follows?.filter((field) => line.follows?.includes(field));
+  return { ...stored, ...timingIn(line), displayName, payload, missedRuns, follows, activeTime, prunedThroughTime };
 }
 
 async function saveSteps(tx: Queryable, steps: readonly ImportStep[], now: number): Promise<void> {

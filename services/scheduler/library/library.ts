@@ -20,8 +20,9 @@ import { listChanges, type ListChangesRequest, listRuns, type ListRunsRequest } 
 import type { NewSchedule, Noted } from "./input.ts";
 import { type RetryRequest, retryRun, type TriggerRequest, triggerSchedule } from "./manual-runs.ts";
 import { markSourceDeleted, pauseSchedule, type SourceRequest } from "./pause.ts";
-import { type Preview, previewEdit, type PreviewRequest, previewRule } from "./preview.ts";
+import { type EditPreview, previewEdit, type PreviewRequest, previewRule } from "./preview.ts";
 import { getSchedule, type ListRequest, listSchedules } from "./read.ts";
+import { resetSchedule } from "./reset.ts";
 import { type Resumed, type ResumeRequest, resumeSchedule } from "./resume.ts";
 import { type UpdateRequest, updateSchedule } from "./update.ts";
 
@@ -30,13 +31,18 @@ import { type UpdateRequest, updateSchedule } from "./update.ts";
  * `query(text, params)`. A refusal is a `TenureError`; it has changed nothing, and leaves the transaction usable.
  */
 export interface Schedules {
-  preview(db: Queryable, request: Scope & PreviewRequest & { kind?: string; scheduleId?: string }): Promise<Preview>;
+  preview(
+    db: Queryable,
+    request: Scope & PreviewRequest & { kind?: string; scheduleId?: string },
+  ): Promise<EditPreview>;
   create(tx: Queryable, request: Scope & NewSchedule): Promise<Schedule>;
   /** At most 1,000; all or none. */
   batchCreate(tx: Queryable, request: BatchRequest): Promise<Schedule[]>;
   get(db: Queryable, request: ScheduleScope): Promise<Schedule>;
   list(db: Queryable, request: ListRequest): Promise<{ schedules: Schedule[]; nextPageToken: string }>;
   update(tx: Queryable, request: UpdateRequest): Promise<Schedule>;
+  /** Takes a kind's default schedule back to what the config declares. */
+  reset(tx: Queryable, request: ScheduleScope & Noted): Promise<Schedule>;
   pause(tx: Queryable, request: ScheduleScope & Noted & { locked?: boolean }): Promise<Schedule>;
   resume(tx: Queryable, request: ResumeRequest): Promise<Resumed>;
   duplicate(tx: Queryable, request: DuplicateRequest): Promise<Schedule>;
@@ -56,11 +62,12 @@ export interface Schedules {
 export function createLibrary(context: LibraryContext): Schedules {
   return {
     async preview(db, request) {
-      const { id, timeZone } = await workspaceOf(context, db, request);
+      const workspace = await workspaceOf(context, db, request);
+      const { id, timeZone } = workspace;
       const { now } = await readClock(db);
       const defaults = { timeZone, now, calendars: context.calendars };
       const { scheduleId } = request;
-      if (scheduleId) return previewEdit(context, db, { ...request, workspaceId: id, scheduleId }, defaults);
+      if (scheduleId) return previewEdit(context, db, workspace, { ...request, scheduleId }, defaults);
       const kind = request.kind ? declaredKind(context, request.kind) : undefined;
       return compute(id, () => new Effort().on(() => previewRule(request, defaults, kind)));
     },
@@ -69,6 +76,7 @@ export function createLibrary(context: LibraryContext): Schedules {
     get: (db, request) => getSchedule(context, db, request),
     list: (db, request) => listSchedules(context, db, request),
     update: (tx, request) => updateSchedule(context, tx, request),
+    reset: (tx, request) => resetSchedule(context, tx, request),
     pause: (tx, request) => pauseSchedule(context, tx, request),
     resume: (tx, request) => resumeSchedule(context, tx, request),
     duplicate: (tx, request) => duplicateSchedule(context, tx, request),

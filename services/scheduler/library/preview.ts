@@ -4,6 +4,7 @@ import { type Queryable, queryJson } from "../../../libs/shared/database/queryab
 import { TenureError } from "../../../libs/shared/errors.ts";
 import { parseInput } from "../../../libs/shared/parse-input.ts";
 import { compute } from "../../../libs/shared/processor.ts";
+import type { Workspace } from "../../../libs/shared/workspaces/records.ts";
 import { recurrenceSchema } from "../kinds/default-schedule.ts";
 import { type Kind, kindOrDefault } from "../kinds/kind.ts";
 import {
@@ -23,10 +24,13 @@ import {
 } from "../recurrence/index.ts";
 import type { PeriodChoice } from "../schedules/retiming.ts";
 import { selectStored, type StoredSchedule } from "../schedules/rows.ts";
+import type { Schedule } from "../schedules/schedule.ts";
 import { type Occurrences, occurrencesOf, recurrenceOf, rolledAhead, timingOf } from "../schedules/timing.ts";
 import type { LibraryContext, ScheduleScope } from "./context.ts";
+import { defaultFor, isDefault, selectDeclarations } from "./defaults.ts";
+import { DeclaredTimings } from "./follow.ts";
 import { may, requireOperator } from "./permissions.ts";
-import { parseScheduleId, scheduleNotFound } from "./read.ts";
+import { parseScheduleId, scheduleNotFound, toSchedule } from "./read.ts";
 import { ofChosenStart, requireInterval, type TimingDefaults } from "./resolve-timing.ts";
 import { changedTiming, lostCalendar, optionsSchema, planEdit } from "./update.ts";
 
@@ -53,6 +57,13 @@ export interface Preview {
   lastOccurrence?: { time: Date; localTime: string };
   /** The names that `recurrence.calendar` can have. */
   calendars: string[];
+}
+
+export interface EditPreview extends Preview {
+  /** As it is stored, without its last outcome. Undefined unless the request names a schedule. */
+  schedule?: Schedule;
+  /** The timing that a reset would give it, if it has a default. */
+  defaultRecurrence?: RecurrenceFields;
 }
 
 const countFault = "must be from 1 to 100";
@@ -83,11 +94,12 @@ export function previewRule(request: PreviewRequest, defaults: TimingDefaults, k
 export async function previewEdit(
   context: LibraryContext,
   db: Queryable,
+  workspace: Workspace,
   request: ScheduleScope & PreviewRequest,
   defaults: TimingDefaults,
-): Promise<Preview> {
+): Promise<EditPreview> {
   const asked = parseInput(previewSchema, request);
-  const { workspaceId, scheduleId, caller } = request;
+  const [workspaceId, { scheduleId, caller }] = [workspace.id, request];
   const [old] = await queryJson<StoredSchedule>(
     db,
     sql.fragment`
@@ -110,7 +122,14 @@ export async function previewEdit(
   );
   const ofEdit = retiming ? [...retiming.warnings, ...warnOfOwed(retiming.owed)] : [];
   const ofRule = ofChosenStart(preview.warnings, edited, asked.recurrence, old);
-  return { ...preview, warnings: [...ofEdit, ...ofRule, ...lostCalendar(context, edited)] };
+  const declared = isDefault(old) && defaultFor(old, (await selectDeclarations(db, old.kind)).get(old.kind));
+  const byDefault = declared && recurrenceOf(new DeclaredTimings(context.calendars).in(workspace, declared));
+  return {
+    ...preview,
+    warnings: [...ofEdit, ...ofRule, ...lostCalendar(context, edited)],
+    schedule: toSchedule(old, null),
+    ...(byDefault && { defaultRecurrence: fieldsOf(byDefault) }),
+  };
 }
 
 /** The recurrence to preview. A draft that is not valid has no occurrences, so nothing moves from it or to it. */

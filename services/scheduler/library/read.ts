@@ -8,7 +8,7 @@ import { kindOrDefault } from "../kinds/kind.ts";
 import { fieldsOf } from "../recurrence/index.ts";
 import { type Draft, selectStored, settingsOf, type StoredSchedule } from "../schedules/rows.ts";
 import { finishedRunColumns, type Row, type RunRecord, toDate, toRunRecord } from "../schedules/run-record.ts";
-import { followable, type Schedule, type ScheduleState, scheduleStates } from "../schedules/schedule.ts";
+import { overriddenIn, type Schedule, type ScheduleState, scheduleStates } from "../schedules/schedule.ts";
 import { recurrenceOf } from "../schedules/timing.ts";
 import { declaredKind, type LibraryContext, type ScheduleScope, type Scope, workspaceOf } from "./context.ts";
 import { idSchema } from "./input.ts";
@@ -122,9 +122,9 @@ export function toSchedule(row: Draft, lastOutcome: RunRecord | null): Schedule 
     state,
     pauseReason,
     pauseLocked: row.pauseLocked === true && state === "paused",
-    ...(row.declared && {
+    ...(row.declared && id === kind && {
       declared: {
-        overridden: followable.filter((field) => !row.follows?.includes(field)),
+        overridden: overriddenIn(row),
         editable: row.declared.editable,
         withdrawn: Boolean(row.withdrawnTime),
       },

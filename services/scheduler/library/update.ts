@@ -20,27 +20,19 @@ import {
   type Warning,
 } from "../recurrence/index.ts";
 import { countOpenRuns } from "../runs/queueing.ts";
-import { activeTimeOf, type Closing } from "../schedules/account.ts";
-import { changedFields, selectEarlierRules } from "../schedules/changes.ts";
+import { activeTimeOf } from "../schedules/account.ts";
+import { changedFields } from "../schedules/changes.ts";
 import { requireSource } from "../schedules/pauses.ts";
-import { endPayloadsBefore, forgetPayloads, keepPayload } from "../schedules/payloads.ts";
-import { continuingAt, type NewPosition, nextOccurrence, readableOccurrences } from "../schedules/position.ts";
-import {
-  type Edit,
-  maxEntriesOfEdit,
-  periodBegan,
-  type PeriodChoice,
-  periodChoices,
-  requireChoice,
-  retime,
-  type Retimed,
-  spanOfEdit,
-} from "../schedules/retiming.ts";
-import { saveEdits, savePositions, type StoredSchedule } from "../schedules/rows.ts";
-import type { Schedule } from "../schedules/schedule.ts";
+import { forgetPayloads, keepPayloads } from "../schedules/payloads.ts";
+import { readableOccurrences } from "../schedules/position.ts";
+import { type Edit, type PeriodChoice, periodChoices, requireChoice } from "../schedules/retiming.ts";
+import type { StoredSchedule } from "../schedules/rows.ts";
+import { type Followable, followedAs, type Policies, policyNames, type Schedule } from "../schedules/schedule.ts";
 import { isSameTiming, recurrenceOf, type Timing, timingOf } from "../schedules/timing.ts";
-import { openAccount, roomOf, saveAccount } from "./account.ts";
+import { openAccount } from "./account.ts";
 import { type LibraryContext, type ScheduleScope, workspaceForChange } from "./context.ts";
+import { besideDefaults, isDefault, requireEditable } from "./defaults.ts";
+import { type Edited, planEdits, type Retiming, saveEdited } from "./edit.ts";
 import { authorOf, fieldsSchema, type Noted, type ScheduleFields, withFields } from "./input.ts";
 import { lockForChange } from "./lock.ts";
 import { ownerAfter } from "./permissions.ts";
@@ -69,9 +61,6 @@ export const optionsSchema = z.object({
   repairPayload: z.boolean().default(false),
 });
 
-/** What new timing does to a schedule's account. */
-export type Retiming = Closing & Retimed;
-
 /** No edit runs a period twice or drops one, and none pauses or resumes. */
 export async function updateSchedule(
   context: LibraryContext,
@@ -84,6 +73,7 @@ export async function updateSchedule(
   const workspace = await workspaceForChange(context, tx, request);
   const { schedule, kind, now } = await lockForChange(context, tx, workspace, request);
   const owner = ownerAfter(schedule, changes, request.caller, kind);
+  requireEditable(request.caller, schedule);
   requireSource(schedule);
   if (request.version !== undefined && request.version !== schedule.version) {
     const message = `The schedule is at version ${schedule.version}, not ${request.version}; read it again`;
@@ -94,6 +84,7 @@ export async function updateSchedule(
   const timing = await compute(workspace.id, () =>
     new Effort().on(() => changedTiming(schedule, changes, kind, defaults)),
   );
+  if (timing) await requireOneRule(tx, schedule, timing);
 
   const old = { ...schedule, ...settings, jitterSeconds: schedule.jitterSeconds };
   const retiming = timing && (await planEdit(tx, old, { timing, ...options }, now));
@@ -108,10 +99,11 @@ export async function updateSchedule(
   const fields = changedFields(schedule, edited);
   const keepsPayload = !repairPayload && fields.some(({ name }) => name === "payload");
   if (repairPayload) await forgetPayloads(tx, schedule);
-  if (keepsPayload) await keepPayload(tx, schedule, (await openAccount(tx, schedule, now)).now);
+  if (keepsPayload) await keepPayloads(tx, [await openAccount(tx, schedule, now)]);
   const hadRuns =
     keepsPayload && ((schedule.nextTime ?? Infinity) <= now || (await countOpenRuns(tx, schedule.key)) > 0);
-  await saveEdit(tx, { ...edited, change: { action: "edited", ...author, fields } }, retiming);
+  const follows = stillFollowed(schedule, edited, changes);
+  await saveEdit(tx, { ...edited, follows, change: { action: "edited", ...author, fields } }, retiming);
   const saved = await readSchedule(context, tx, { ...request, workspaceId: workspace.id });
   const warnings = await compute(workspace.id, () => timingWarnings(edited, now, changes.recurrence, schedule));
   const mayRunAgain = saved.failureStreak > 0 || ["failed", "refused"].includes(saved.lastOutcome?.status ?? "");
@@ -129,55 +121,39 @@ const earlierPayloadKept: Warning = {
 };
 
 /** Writes an edited schedule, and what its new timing, if it has one, makes owed or skipped. */
-export async function saveEdit(
-  tx: Queryable,
-  edited: StoredSchedule & NewPosition,
-  retiming: Retiming | undefined,
-): Promise<void> {
-  if (retiming === undefined) {
-    // It keeps its next occurrence, even an overdue one. Its jitter may have changed.
-    const goesOn = edited.state === "enabled" && readableOccurrences(edited);
-    await saveEdits(tx, [edited]);
-    return savePositions(tx, [goesOn ? continuingAt(edited, nextOccurrence(edited)) : edited]);
-  }
-  const retimed = { ...edited, carryover: retiming.carryover };
-  await saveAccount(
-    tx,
-    edited.state === "paused" ? retimed : { ...retimed, ...continuingAt(retimed, retiming.next) },
-    retiming,
-  );
-  if (retiming.newlyDueTime !== undefined) await endPayloadsBefore(tx, edited, retiming.newlyDueTime);
+export function saveEdit(tx: Queryable, schedule: Edited["schedule"], retiming: Retiming | undefined): Promise<void> {
+  return saveEdited(tx, [{ schedule, retiming }]);
 }
 
 /** It writes nothing, so a preview takes the same steps. */
 export async function planEdit(
   tx: Queryable,
   old: StoredSchedule,
-  { timing, skipOverdue, currentPeriod }: Omit<Edit, "earlier">,
+  asked: Omit<Edit, "earlier">,
   now: number,
 ): Promise<Retiming> {
-  const since = periodBegan(timing, now);
-  const earlier =
-    since === undefined ? [] : await selectEarlierRules(tx, old, since, [old.calendarDays, timing.calendarDays]);
-  const edit: Edit = {
-    timing,
-    earlier,
-    skipOverdue,
-    currentPeriod: currentPeriod ?? (old.missedRuns === "all" ? "ask" : undefined),
-  };
-  const local = await compute(old.workspaceId, () => spanOfEdit(old, edit, now));
-  const times = timing.onceTime === null ? [] : [[timing.onceTime, timing.onceTime] as const];
-  const account = await openAccount(tx, old, now, { local, times, limit: maxEntriesOfEdit });
-  const room = await roomOf(tx, old);
-  return compute(old.workspaceId, () => {
-    const { warnings, newlyDueTime } = retime(account, edit);
-    const isWarned = warnings.some(({ code }) => code === "period_not_run");
-    return {
-      ...account.close(room),
-      newlyDueTime,
-      warnings: [...warnings, ...(isWarned ? [] : warnOfCutOff(old, timing, now))],
-    };
-  });
+  const edit = { ...asked, currentPeriod: asked.currentPeriod ?? (old.missedRuns === "all" ? "ask" : undefined) };
+  const [plan] = (await planEdits(tx, [{ old, edit }], now)) as [Retiming | TenureError];
+  if (plan instanceof TenureError) throw plan;
+  if (plan.warnings.some(({ code }) => code === "period_not_run")) return plan;
+  const cutOff = await compute(old.workspaceId, () => warnOfCutOff(old, edit.timing, now));
+  return { ...plan, warnings: [...plan.warnings, ...cutOff] };
+}
+
+/** What a schedule still follows after an edit. A policy is set by being named, but a form sends the rest back unchanged. */
+function stillFollowed(old: StoredSchedule, edited: StoredSchedule, changes: Partial<Policies>): Followable[] {
+  const set = new Set<string>(policyNames.filter(([field]) => changes[field] !== undefined).map(([, name]) => name));
+  for (const { name } of changedFields(old, edited)) set.add(followedAs(name));
+  return old.follows?.filter((field) => !set.has(field)) ?? [];
+}
+
+/** A default stays a rule, and no single time becomes a second rule beside one. */
+async function requireOneRule(tx: Queryable, old: StoredSchedule, { onceTime }: Timing): Promise<void> {
+  if (onceTime !== null && isDefault(old)) {
+    throw invalidArgument("once_at", "cannot replace the rule of a default schedule; pause it, and create a one-off");
+  }
+  const refusal = onceTime === null && old.onceTime !== null && (await besideDefaults(tx, [old]))(old);
+  if (refusal) throw refusal;
 }
 
 /** The plan looks only at the current period, and a schedule's first or last may be far ahead. */

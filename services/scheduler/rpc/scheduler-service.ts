@@ -9,7 +9,7 @@ import type { Schedule } from "../schedules/schedule.ts";
 import { currentPeriods, states, wordFor } from "./enums.ts";
 import { historyRpcs } from "./history-rpcs.ts";
 import { access, fromRecurrenceMessage, inScope, operatorsToo, required } from "./requests.ts";
-import { toHealthMessage, toPreviewMessage, toScheduleMessage } from "./responses.ts";
+import { toHealthMessage, toPreviewMessage, toRecurrenceMessage, toScheduleMessage } from "./responses.ts";
 import { saveRpcs } from "./save-rpcs.ts";
 import { withActionLog } from "./with-action-log.ts";
 
@@ -37,7 +37,13 @@ export function schedulerService(
           currentPeriod: wordFor(currentPeriods, currentPeriod),
           scheduleId: scheduleId || undefined,
         };
-        return toPreviewMessage(await inScope(call, (tx, scope) => schedules.preview(tx, { ...scope, ...request })));
+        const { schedule, defaultRecurrence, ...preview } = await inScope(call, (tx, scope) =>
+          schedules.preview(tx, { ...scope, ...request }),
+        );
+        return Object.assign(toPreviewMessage(preview), {
+          schedule: schedule && toScheduleMessage(schedule),
+          defaultRecurrence: defaultRecurrence && toRecurrenceMessage(defaultRecurrence),
+        });
       },
     },
     getSchedule: {
@@ -50,6 +56,14 @@ export function schedulerService(
         const request = { kind, state: wordFor(states, state), recordId: recordId || undefined, pageSize, pageToken };
         const page = await inScope(call, (tx, scope) => schedules.list(tx, { ...scope, ...request }));
         return { ...page, schedules: page.schedules.map(toScheduleMessage) };
+      },
+    },
+    resetSchedule: {
+      access: operatorsToo,
+      changes: true,
+      async handle({ scheduleId, note }, call) {
+        const reset = await inScope(call, (tx, scope) => schedules.reset(tx, { ...scope, scheduleId, note }));
+        return { schedule: toScheduleMessage(reset), warnings: reset.warnings };
       },
     },
     pauseSchedule: {

@@ -92,6 +92,7 @@ export class Account {
   /**
    * Gives an entry to each occurrence that has come and has none. An enabled schedule owes them, as far as its policy for
    * missed runs says. In a pause they wait for the resume if they were due before it, and are otherwise paused time.
+   * The time for which a default is withdrawn is skipped, whatever its state.
    */
   bringUpToDate(): void {
     const { schedule } = this;
@@ -103,22 +104,25 @@ export class Account {
       if (from && last && from.time <= last.time) this.add(from, fate, last.time).isOverdue = true;
     };
     if (first === undefined || first.time > this.now) return;
+    const until = schedule.withdrawnTime ?? this.now;
     if (occurrences === undefined) this.add(first, "retimed");
     else if (schedule.state !== "paused") {
       const judgedAt = schedule.waitReason === "limits" ? (schedule.claimTime as number) : this.now;
       add(missedRange(schedule, occurrences, judgedAt)?.throughTime ?? -1, "missed");
-      add(this.now, "owed");
+      add(until, "owed");
     } else {
       if (schedule.onceTime !== null) add(this.now, "awaiting_resume");
-      else if (schedule.missedRuns === "all") add(schedule.lastPauseTime ?? -1, "awaiting_resume");
-      add(this.now, "paused");
+      else if (schedule.missedRuns === "all") add(Math.min(schedule.lastPauseTime ?? -1, until), "awaiting_resume");
+      add(until, "paused");
     }
+    if (schedule.withdrawnTime) add(this.now, "withdrawn");
   }
 
   #firstWithoutEntry(occurrences: Occurrences | undefined): Occurrence | undefined {
     const { schedule } = this;
     // The time of an import is the old scheduler's, until it is resumed.
-    if (schedule.state === "ended" || schedule.pauseReason === "imported") return undefined;
+    if ((schedule.state === "ended" && !schedule.withdrawnTime) || schedule.pauseReason === "imported")
+      return undefined;
     if (occurrences === undefined) return nextOccurrence(schedule);
     if (schedule.onceTime !== null) return this.#onceWithoutEntry(schedule);
     const [next, end] = [nextOccurrence(schedule), this.#endTime ?? -1];
@@ -278,6 +282,7 @@ export class Account {
 
   /** Takes what has just been found owed off the end of the chain, so that the dispatcher runs it, however much it is. */
   leaveToDispatcher(): void {
+    if (this.schedule.withdrawnTime) return;
     for (
       let last = this.#entries.at(-1);
       last?.fate === "owed" && last.timing === this.#timing;

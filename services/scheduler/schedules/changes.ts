@@ -161,16 +161,51 @@ export interface EarlierRule extends Timing {
 
 const maxChangesRead = 200;
 
+type Ruled = Pick<Versioned, "workspaceId" | "key"> & Timing;
+type Calendars = readonly (string | null)[];
+type LoggedEdit = { time: number; fields: ChangedField[] };
+
 /** The rules that edits have replaced since a time, newest first. */
 export async function selectEarlierRules(
   tx: Queryable,
-  schedule: Pick<Versioned, "workspaceId" | "key"> & Timing,
+  schedule: Ruled,
   since: number,
-  calendars: readonly (string | null)[],
+  calendars: Calendars,
 ): Promise<EarlierRule[]> {
-  const edits = sql.fragment`c.action = 'edited' and c.changed_at >= tenure.instant(${since}::text::float8)`;
+  return (await selectEarlierRulesOfEach(tx, [{ schedule, since, calendars }]))[0] ?? [];
+}
+
+/** The same for many. One without a time has none. */
+export async function selectEarlierRulesOfEach(
+  tx: Queryable,
+  asked: readonly { schedule: Ruled; since: number | undefined; calendars: Calendars }[],
+): Promise<EarlierRule[][]> {
+  const rows = asked.flatMap(({ schedule: { workspaceId, key }, since }, place) =>
+    since === undefined ? [] : [{ place, workspaceId, key, since }],
+  );
+  if (rows.length === 0) return asked.map(() => []);
+  const edits = await queryJson<LoggedEdit & { place: number; version: number }>(
+    tx,
+    sql.fragment`
+      select json_build_object('place', place, 'version', version, 'time', tenure.ms(changed_at), 'fields', coalesce(fields, '[]'))::text as json
+      from json_to_recordset(${JSON.stringify(rows)}::text::json) asked (place int, "workspaceId" text, key bigint, since float8),
+      lateral (
+        select c.version, c.changed_at, c.fields from tenure.schedule_changes c
+        where c.workspace_id = asked."workspaceId" and c.schedule_key = asked.key and c.action = 'edited'
+          and c.changed_at >= tenure.instant(asked.since)
+        order by c.version desc limit ${maxChangesRead}::text::int) edit`,
+  );
+  const editsOf = Map.groupBy(
+    edits.sort((one, other) => other.version - one.version),
+    ({ place }) => place,
+  );
+  return asked.map(({ schedule, calendars }, place) => replacedRules(schedule, editsOf.get(place) ?? [], calendars));
+}
+
+/** Undoes a schedule's edits, which are newest first. */
+function replacedRules(schedule: Timing, edits: readonly LoggedEdit[], calendars: Calendars): EarlierRule[] {
   const texts = timingTexts(schedule);
-  return (await selectChanges(tx, schedule, edits, maxChangesRead)).flatMap(({ time, fields }) => {
+  return edits.flatMap(({ time, fields }) => {
     const changed = fields.filter(({ name }) => name.startsWith("recurrence."));
     for (const { name, before } of changed) texts[name] = before;
     const part = (name: string): string | undefined => texts[`recurrence.${name}`] || undefined;
@@ -186,7 +221,7 @@ export async function selectEarlierRules(
       ...(calendarDays && { calendar: part("calendar"), roll: part("roll") as Roll, calendarDays }),
       lastTime: null,
     });
-    return [{ ...timing, replacedTime: +time }];
+    return [{ ...timing, replacedTime: time }];
   });
 }
 

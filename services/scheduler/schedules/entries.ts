@@ -1,7 +1,7 @@
 // The rows of the history, read as the entries of a schedule's account; and the writing of its skipped rows.
 
 import { type FragmentSqlToken, sql } from "slonik";
-import { arrayOf, type Queryable, queryJson } from "../../../libs/shared/database/queryable.ts";
+import { type Queryable, queryJson } from "../../../libs/shared/database/queryable.ts";
 import { TenureError } from "../../../libs/shared/errors.ts";
 import { instantsShowing, type LocalSpan, MAX_CLOSED_DAYS } from "../recurrence/index.ts";
 import { type Position, readableOccurrences } from "./position.ts";
@@ -51,10 +51,17 @@ export async function insertSkipped(
   );
 }
 
-export async function deleteSkipped(tx: Queryable, { workspaceId }: Position, ids: readonly string[]): Promise<void> {
-  if (ids.length === 0) return;
-  const rows = sql.fragment`workspace_id = ${workspaceId}::text and id = any (${arrayOf(ids, "uuid")})`;
-  await queryJson(tx, sql.fragment`delete from tenure.runs where ${rows}`);
+export async function deleteSkipped(
+  tx: Queryable,
+  rows: readonly { workspaceId: string; id: string }[],
+): Promise<void> {
+  if (rows.length === 0) return;
+  await queryJson(
+    tx,
+    sql.fragment`
+      delete from tenure.runs r using json_to_recordset(${JSON.stringify(rows)}::text::json) asked ("workspaceId" text, id uuid)
+      where r.workspace_id = asked."workspaceId" and r.id = asked.id`,
+  );
 }
 
 /** Which of a schedule's entries an operation needs. It always gets the last, the last run, and those of the present pause. */
@@ -66,21 +73,77 @@ export interface Wanted {
   limit?: number;
 }
 
-/** Each choice also gets the nearest entry on either side. One snapshot has open and finished runs. */
-export async function selectEntries(tx: Queryable, schedule: Position, wanted: Wanted): Promise<Entry[]> {
-  const { local, times = [], limit = 10_000 } = wanted;
-  const key = sql.fragment`${schedule.key}::text::bigint`;
-  const idAt = (time: number): FragmentSqlToken =>
-    sql.fragment`tenure.run_id(${key}, ${Math.max(time, 0)}::text::float8, 0)`;
-  const isOccurrence = sql.fragment`tenure.is_run_of(r.id, ${key}) and r.id = tenure.run_id(${key}, tenure.ms(r.occurrence_at), 0)`;
+type Asked = Wanted & { schedule: Position };
+type EntryRow = Omit<Entry, "timing"> & { timing: Timing | null };
+
+const usualLimit = 10_000;
+
+/** The entries of each of these schedules. One snapshot has open and finished runs. */
+export async function selectEntries(tx: Queryable, asked: readonly Asked[]): Promise<Entry[][]> {
+  if (asked.length === 0) return [];
+  const rows = asked.map(({ schedule, local, times, limit = usualLimit }, place) => {
+    const { workspaceId, id, kind, key, state, onceTime } = schedule;
+    const facts = { paused: state === "paused", recurs: onceTime === null };
+    return {
+      place,
+      workspaceId,
+      id,
+      kind,
+      key,
+      ...facts,
+      most: limit + 1,
+      times,
+      ...(local && boundsOf(schedule, local)),
+    };
+  });
+  // A row that has neither neighbour is from before they were kept. The planner takes any JSON for a hundred rows, and
+  // would spend seconds on compiling the statement, so limits tell it how many there are.
+  const found = await queryJson<[place: number, EntryRow]>(
+    tx,
+    sql.fragment`
+      select json_build_array(a.place, json_build_object(
+        'id', e.id, 'first', json_build_object('time', tenure.ms(occurrence_at), 'localTime', local_time),
+        'throughTime', tenure.ms(coalesce(through, occurrence_at)), 'previousTime', tenure.ms(previous_at),
+        'isFirst', previous_at is null and next_at is not null, 'timeZone', time_zone, 'timing', timing,
+        'fate', coalesce(cause, 'run')))::text as json
+      from (select * from json_to_recordset(${JSON.stringify(rows)}::text::json) a (
+        place int, "workspaceId" text, id text, kind text, key bigint, paused bool, recurs bool, most int, times json,
+        first text, last text, "firstFrom" float8, "firstBy" float8, "lastFrom" float8, "lastBy" float8)
+        limit ${rows.length}::text::int) a,
+      lateral (select distinct on (id) * from (${sql.join(choicesFor(asked), sql.fragment` union all `)}) chosen) e`,
+  );
+  const rowsOf = Map.groupBy(found, ([place]) => place);
+  return asked.map(({ schedule, limit = usualLimit }, place) => {
+    const own = rowsOf.get(place) ?? [];
+    if (own.length <= limit) return own.map(([, row]) => withTiming(row, schedule));
+    const message = `The periods concerned have more than ${limit.toLocaleString("en-US")} runs, from a timing that fired more often; leave those periods out, or make a new schedule`;
+    throw new TenureError("invalid_argument", "request_too_costly", message);
+  });
+}
+
+/** The ends of a stretch of local time, each with the instants between which a run of that time can lie. */
+function boundsOf(schedule: Position, { first, last }: LocalSpan): Record<string, string | number> {
+  // A calendar, also one of an earlier timing, rolls runs away from their local times. A rule that runs all day is spared
+  // the wider search, which would read months of its runs.
+  const slack = schedule.calendarDays !== null || !runsAllDay(schedule) ? (MAX_CLOSED_DAYS + 1) * 86_400_000 : 0;
+  const [earliest, latest] = [instantsShowing(first), instantsShowing(last)];
+  const [firstFrom, firstBy] = [earliest[0] - slack, earliest[1] + slack];
+  return { first, last, firstFrom, firstBy, lastFrom: latest[0] - slack, lastBy: latest[1] + slack };
+}
+
+/** Subqueries about the schedule `a`. Each range also gets the nearest entry on either side. */
+function choicesFor(asked: readonly Asked[]): FragmentSqlToken[] {
+  const idAt = (time: FragmentSqlToken): FragmentSqlToken =>
+    sql.fragment`tenure.run_id(a.key, greatest(${time}, 0), 0)`;
+  const isOccurrence = sql.fragment`tenure.is_run_of(r.id, a.key) and r.id = tenure.run_id(a.key, tenure.ms(r.occurrence_at), 0)`;
   const columns = sql.fragment`r.id, r.occurrence_at, r.local_time, r.time_zone, r.previous_at, r.next_at`;
   const finished = (choice: FragmentSqlToken): FragmentSqlToken => sql.fragment`(
     select ${columns}, r.skipped_through as through, case when r.status = 'skipped' then r.outcome_code end as cause, r.timing
-    from tenure.runs r where r.workspace_id = ${schedule.workspaceId}::text and ${isOccurrence} and ${choice})`;
+    from tenure.runs r where r.workspace_id = a."workspaceId" and ${isOccurrence} and ${choice})`;
   const either = (choice: FragmentSqlToken): FragmentSqlToken => sql.fragment`
-    ${finished(choice)} union (select ${columns}, null, null, null from tenure.open_runs r where ${isOccurrence} and ${choice})`;
+    ${finished(choice)} union all (select ${columns}, null, null, null from tenure.open_runs r where ${isOccurrence} and ${choice})`;
   const [all, last, first] = [
-    sql.fragment`limit ${limit + 1}::text::int`,
+    sql.fragment`limit a.most`,
     sql.fragment`order by r.id desc limit 1`,
     sql.fragment`order by r.id limit 1`,
   ];
@@ -88,54 +151,41 @@ export async function selectEntries(tx: Queryable, schedule: Position, wanted: W
   const choices = [either(sql.fragment`true ${last}`), finished(sql.fragment`r.status || '' <> 'skipped' ${last}`)];
   // The last run of a schedule that had this id before.
   choices.push(sql.fragment`(
-    select null, ran_through, local_time, timing ->> 'timeZone', null, null, null, null, null from tenure.deleted_schedules
-    where workspace_id = ${schedule.workspaceId}::text and id = ${schedule.id}::text and kind = ${schedule.kind}::text
-      and local_time is not null and ${schedule.onceTime === null}::text::bool)`);
-  if (schedule.state === "paused") {
+    select null, ran_through, local_time, timing ->> 'timeZone', null, null, null, null, null from tenure.deleted_schedules d
+    where d.workspace_id = a."workspaceId" and d.id = a.id and d.kind = a.kind and local_time is not null and a.recurs limit 1)`);
+  if (asked.some(({ schedule }) => schedule.state === "paused")) {
     const lastAutomatic = finished(sql.fragment`r.status || '' <> 'skipped' and r.trigger = 'schedule' ${last}`);
     choices.push(
       finished(sql.fragment`
-        r.id >= coalesce((select id from ${lastAutomatic} run), ${idAt(0)}) and r.status || '' = 'skipped'
-        and r.outcome_code in ('paused', 'awaiting_resume') ${all}`),
+        a.paused and r.id >= coalesce((select id from ${lastAutomatic} run), tenure.run_id(a.key, 0, 0))
+        and r.status || '' = 'skipped' and r.outcome_code in ('paused', 'awaiting_resume') ${all}`),
     );
   }
-  for (const [from, through] of times) {
-    choices.push(
-      either(sql.fragment`r.id between ${idAt(from)} and ${idAt(through)} ${all}`),
-      either(sql.fragment`r.id < ${idAt(from)} ${last}`),
-      either(sql.fragment`r.id > ${idAt(through)} ${first}`),
-    );
+  const spans = Math.max(...asked.map(({ times = [] }) => times.length));
+  if (spans > 0) {
+    const [from, through] = [idAt(sql.fragment`(span ->> 0)::float8`), idAt(sql.fragment`(span ->> 1)::float8`)];
+    choices.push(sql.fragment`(
+      select near.* from (select json_array_elements(a.times) as span limit ${spans}::text::int) spans, lateral (
+        ${either(sql.fragment`r.id between ${from} and ${through} ${all}`)}
+        union all ${either(sql.fragment`r.id < ${from} ${last}`)}
+        union all ${either(sql.fragment`r.id > ${through} ${first}`)}) near)`);
   }
-  if (local !== undefined) {
-    // A calendar, also one of an earlier timing, rolls runs away from their local times. A rule that runs all day is spared
-    // the wider search, which would read months of its runs.
-    const slack = schedule.calendarDays !== null || !runsAllDay(schedule) ? (MAX_CLOSED_DAYS + 1) * 86_400_000 : 0;
-    const [earliest, latest] = [instantsShowing(local.first), instantsShowing(local.last)];
-    const [from, through] = [local.first, local.last].map((text) => sql.fragment`(${text}::text collate "C")`) as [
-      FragmentSqlToken,
-      FragmentSqlToken,
-    ];
+  if (asked.some(({ local }) => local)) {
+    const [from, through] = [sql.fragment`(a.first collate "C")`, sql.fragment`(a.last collate "C")`];
+    const isAsked = sql.fragment`a.first is not null`;
     choices.push(
       either(sql.fragment`
-        r.id between ${idAt(earliest[0] - slack)} and ${idAt(latest[1] + slack)} and r.local_time between ${from} and ${through} ${all}`),
-      either(sql.fragment`r.id <= ${idAt(earliest[1] + slack)} and r.local_time < ${from} ${last}`),
-      either(sql.fragment`r.id >= ${idAt(latest[0] - slack)} and r.local_time > ${through} ${first}`),
+        ${isAsked} and r.id between ${idAt(sql.fragment`a."firstFrom"`)} and ${idAt(sql.fragment`a."lastBy"`)}
+        and r.local_time between ${from} and ${through} ${all}`),
+      either(
+        sql.fragment`${isAsked} and r.id <= ${idAt(sql.fragment`a."firstBy"`)} and r.local_time < ${from} ${last}`,
+      ),
+      either(
+        sql.fragment`${isAsked} and r.id >= ${idAt(sql.fragment`a."lastFrom"`)} and r.local_time > ${through} ${first}`,
+      ),
     );
   }
-  // A row that has neither neighbour is from before they were kept.
-  const rows = await queryJson<Omit<Entry, "timing"> & { timing: Timing | null }>(
-    tx,
-    sql.fragment`
-      select json_build_object(
-        'id', id, 'first', json_build_object('time', tenure.ms(occurrence_at), 'localTime', local_time),
-        'throughTime', tenure.ms(coalesce(through, occurrence_at)), 'previousTime', tenure.ms(previous_at),
-        'isFirst', previous_at is null and next_at is not null, 'timeZone', time_zone, 'timing', timing,
-        'fate', coalesce(cause, 'run'))::text as json
-      from (${sql.join(choices, sql.fragment` union `)}) entries`,
-  );
-  if (rows.length <= limit) return rows.map((row) => withTiming(row, schedule));
-  const message = `The periods concerned have more than ${limit.toLocaleString("en-US")} runs, from a timing that fired more often; leave those periods out, or make a new schedule`;
-  throw new TenureError("invalid_argument", "request_too_costly", message);
+  return choices;
 }
 
 function runsAllDay(timing: Timing): boolean {
@@ -145,7 +195,7 @@ function runsAllDay(timing: Timing): boolean {
 }
 
 /** Only a range of several occurrences is stored with its timing. One from before that was kept has no `previousTime` either. */
-function withTiming(row: Omit<Entry, "timing"> & { timing: Timing | null }, schedule: Position): Entry {
+function withTiming(row: EntryRow, schedule: Position): Entry {
   if (row.timing !== null) return { ...row, timing: row.timing };
   const occurrences = row.fate === "run" ? undefined : readableOccurrences(schedule);
   if (occurrences === undefined) return { ...row, timing: schedule };

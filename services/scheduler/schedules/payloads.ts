@@ -3,6 +3,7 @@
 
 import { type FragmentSqlToken, sql } from "slonik";
 import { type Queryable, queryJson } from "../../../libs/shared/database/queryable.ts";
+import type { Account } from "./account.ts";
 import type { StoredSchedule } from "./rows.ts";
 
 type Owner = Pick<StoredSchedule, "workspaceId" | "key">;
@@ -11,26 +12,34 @@ function payloadsOf({ workspaceId, key }: Owner): FragmentSqlToken {
   return sql.fragment`workspace_id = ${workspaceId}::text and schedule_key = ${key}::text::bigint`;
 }
 
-/** Keeps the payload of a locked schedule, as it was before an edit, for its occurrences through a time. */
-export async function keepPayload(tx: Queryable, schedule: StoredSchedule, throughTime: number): Promise<void> {
-  const { workspaceId, key, version, payload } = schedule;
-  const through = sql.fragment`tenure.instant(${throughTime}::text::float8)`;
+/** Keeps the payloads of locked schedules, as they were before an edit, for their occurrences through their accounts' `now`. */
+export async function keepPayloads(tx: Queryable, accounts: readonly Account[]): Promise<void> {
+  if (accounts.length === 0) return;
+  const rows = accounts.map(({ schedule: { key }, now }) => ({ key, now }));
   await queryJson(
     tx,
     sql.fragment`
       with marked as (
-        update tenure.schedules set payload_changed_at = greatest(payload_changed_at, ${through}) where key = ${key}::text::bigint)
-      insert into tenure.earlier_payloads (workspace_id, schedule_key, version, through, payload)
-      values (${workspaceId}::text, ${key}::text::bigint, ${version}::text::int, ${through}, ${JSON.stringify(payload)}::text::jsonb)`,
+        update tenure.schedules s set payload_changed_at = greatest(payload_changed_at, tenure.instant(asked.now))
+        from json_to_recordset(${JSON.stringify(rows)}::text::json) asked (key bigint, now float8) where s.key = asked.key
+        returning s.workspace_id, s.key, s.version, tenure.instant(asked.now), s.payload)
+      insert into tenure.earlier_payloads (workspace_id, schedule_key, version, through, payload) select * from marked`,
   );
 }
 
 /** For an occurrence that an edit makes due at a time that has passed: it has come due only now, and gets the present payload. */
-export async function endPayloadsBefore(tx: Queryable, schedule: Owner, time: number): Promise<void> {
-  const last = sql.fragment`tenure.instant(${time - 1}::text::float8)`;
+export async function endPayloadsBefore(
+  tx: Queryable,
+  due: readonly { schedule: Owner; time: number }[],
+): Promise<void> {
+  if (due.length === 0) return;
+  const rows = due.map(({ schedule: { workspaceId, key }, time }) => ({ workspaceId, key, last: time - 1 }));
   await queryJson(
     tx,
-    sql.fragment`update tenure.earlier_payloads set through = ${last} where ${payloadsOf(schedule)} and through > ${last}`,
+    sql.fragment`
+      update tenure.earlier_payloads p set through = tenure.instant(asked.last)
+      from json_to_recordset(${JSON.stringify(rows)}::text::json) asked ("workspaceId" text, key bigint, last float8)
+      where p.workspace_id = asked."workspaceId" and p.schedule_key = asked.key and p.through > tenure.instant(asked.last)`,
   );
 }
 

@@ -57,8 +57,12 @@ export function nextOccurrence({ nextTime, nextLocalTime }: Upcoming): Occurrenc
   return nextTime === null || nextLocalTime === null ? undefined : { time: nextTime, localTime: nextLocalTime };
 }
 
-/** The schedule enabled with `next` to come, or ended if there is none. */
-export function continuingAt(schedule: NewPosition, next: Occurrence | undefined): NewPosition {
+/** The schedule enabled with `next` to come, or ended if there is none. A default that is withdrawn has none. */
+export function continuingAt(
+  schedule: NewPosition & { withdrawnTime?: number | null },
+  occurrence: Occurrence | undefined,
+): NewPosition {
+  const next = schedule.withdrawnTime ? undefined : occurrence;
   const state = next === undefined ? "ended" : "enabled";
   return {
     ...schedule,

@@ -41,8 +41,11 @@ export interface Edit {
   /** The rules before the present one, newest first, as far back as the new timing's current period goes. */
   earlier: readonly EarlierRule[];
   skipOverdue: boolean;
-  /** For a current period that a change of cadence would double or empty. With `ask`, it is skipped and warned of. */
-  currentPeriod?: PeriodChoice | "ask";
+  /**
+   * For a current period that a change of cadence would double or empty. With `ask`, it is skipped and warned of.
+   * With `once`, it is neither: a second run is left out, and a missing one runs now.
+   */
+  currentPeriod?: PeriodChoice | "ask" | "once";
 }
 
 /** A period in which the nth beat of a rule becomes the nth of the new timing. */
@@ -94,9 +97,17 @@ function reachOf(timing: Timing, time: number): LocalSpan {
   return recurrence ? localReachOf(recurrence, time) : { first: clock, last: clock };
 }
 
+/** A changed default makes the same edit to many schedules at one time, and this is most of an edit's cost. */
+let compared = { now: 0, known: new Map<string, Comparison>() };
+
 function compare(old: Timing, timing: Timing, now: number): Comparison | undefined {
   const [before, after] = [readableOccurrences(old) && recurrenceOf(old), recurrenceOf(timing)];
-  return before && after && compareRecurrences(before, after, now);
+  if (!before || !after) return undefined;
+  if (compared.now !== now || compared.known.size >= 100) compared = { now, known: new Map() };
+  const key = JSON.stringify([before, after]);
+  const comparison = compared.known.get(key) ?? compareRecurrences(before, after, now);
+  compared.known.set(key, comparison);
+  return comparison;
 }
 
 /**
@@ -187,7 +198,9 @@ class Retiming {
     // The old scheduler of an import runs them, or else its resume does.
     const passed = old.pauseReason === "imported" ? [] : this.#passed.sort((one, other) => one.time - other.time);
     account.retime(timing, timing.onceTime === null ? this.#coveredRanges() : [], passed[0]?.time);
-    const [added] = passed.map((each) => account.add(each, each.fate, each.throughTime));
+    const [added] = passed.map((each) =>
+      account.add(each, old.withdrawnTime ? "withdrawn" : each.fate, each.throughTime),
+    );
     // A single time in the past runs now, even if it was skipped before.
     if (timing.onceTime !== null && old.state !== "paused") {
       account.change(["missed", "paused", "retimed"], "owed", timing.onceTime, timing.onceTime);
@@ -406,12 +419,14 @@ class Retiming {
         `${period.name} has already ${hasRun ? "had its run" : "been skipped"}, and ${again}.`,
         "Run it again, or skip it?",
       );
-      if (currentPeriod === "skip" || currentPeriod === "ask") for (const each of excess) this.#cover(each.localTime);
+      if (currentPeriod !== undefined && currentPeriod !== "run")
+        for (const each of excess) this.#cover(each.localTime);
     } else if (lost !== undefined && !mayBeEmpty) {
       const run = lost.time > account.now ? "run" : "known run";
       this.#ask(`${period.name} has had no ${run}, and the new rule leaves it none.`, "Run it now, or skip it?");
       const own = period.after.flatMap((beat) => this.#after.at(beat) ?? []).at(-1);
-      const fate = currentPeriod !== "run" ? "retimed" : old.state === "paused" ? "awaiting_resume" : "owed";
+      const runs = currentPeriod === "run" || currentPeriod === "once";
+      const fate = !runs ? "retimed" : old.state === "paused" ? "awaiting_resume" : "owed";
       if (currentPeriod !== undefined) this.#passed.push({ ...(own ?? { ...lost, time: account.now }), fate });
     }
   }

@@ -6,7 +6,7 @@ import { type FragmentSqlToken, type IdentifierSqlToken, sql } from "slonik";
 import type { Caller } from "../../../libs/shared/auth/caller.ts";
 import { arrayOf, type Queryable, queryJson } from "../../../libs/shared/database/queryable.ts";
 import { currentCorrelation } from "../../../libs/shared/telemetry/tracing.ts";
-import { authorBy, firstTiming, insertChanges } from "./changes.ts";
+import { type Author, authorBy, firstTiming, insertChanges } from "./changes.ts";
 import type { Condition, NewPosition, Position } from "./position.ts";
 import type { Followable, Identity, PauseReason, Policies, Settings } from "./schedule.ts";
 import { insertSkipped } from "./entries.ts";
@@ -135,6 +135,8 @@ const draftColumns: Columns<Draft> = {
   ...pastColumns,
 };
 
+const editedColumns = { ...settingColumns, ...timingColumns, ...milestoneColumns, ...tieColumns };
+
 const positionColumns: Columns<Position> = {
   ...keyColumn,
   ...identityColumns,
@@ -187,50 +189,68 @@ export async function insertSchedules(
   drafts: readonly Draft[],
   caller: Caller | undefined,
 ): Promise<number | undefined> {
+  const inserted = await insertFree(tx, drafts, caller?.type === "user");
+  if (inserted.length === drafts.length) {
+    await logCreated(tx, inserted, authorBy(caller));
+    return undefined;
+  }
+  const keys = inserted.map(({ key }) => key);
+  await queryJson(tx, sql.fragment`delete from tenure.schedules where key = any (${arrayOf(keys, "int8")})`);
+  const names = new Set(inserted.map(({ workspaceId, id }) => `${workspaceId}\0${id}`));
+  return drafts.findIndex(({ workspaceId, id }) => !names.delete(`${workspaceId}\0${id}`));
+}
+
+/** Inserts those of the drafts whose ids are free, and returns them. */
+export async function insertMissing(
+  tx: Queryable,
+  drafts: readonly Draft[],
+  author: Author,
+): Promise<StoredSchedule[]> {
+  const inserted = await insertFree(tx, drafts, false);
+  await logCreated(tx, inserted, author);
+  return inserted;
+}
+
+function logCreated(tx: Queryable, schedules: readonly StoredSchedule[], author: Author): Promise<void> {
+  const created = schedules.map((schedule) => {
+    const { key, workspaceId, id, version, pauseReason } = schedule;
+    const change = { action: "created" as const, ...author, fields: firstTiming(schedule) };
+    return { key, workspaceId, id, version, pauseReason, change };
+  });
+  return insertChanges(tx, created);
+}
+
+async function insertFree(tx: Queryable, drafts: readonly Draft[], isByPerson: boolean): Promise<StoredSchedule[]> {
   const correlation = currentCorrelation();
   const keyed = drafts.map((draft) => ({ ...draft, pauseLocked: false, key: nextKey++ }));
   const columns = { ...keyColumn, ...draftColumns };
-  const [result] = await queryJson<{ names: string[][] | null; keys: number[] | null }>(
+  const [result] = await queryJson<{ keys: number[] | null }>(
     tx,
     sql.fragment`
       with inserted as (
         insert into tenure.schedules (${namesOf(columns)}, correlation, zone_data, saved_by_person, claim_at)
         select ${valuesOf(columns)},
                case when given."onceTime" is not null then ${correlation && JSON.stringify(correlation)}::text::jsonb end,
-               ${computedWith}::text, ${caller?.type === "user"}::text::bool,
+               ${computedWith}::text, ${isByPerson}::text::bool,
                case when given."dueTime" is not null then tenure.instant(greatest(given."dueTime", given."createTime")) end
         from ${given(keyed, columns)}
         order by given."workspaceId" collate "C", given.id collate "C"
         on conflict (workspace_id, id) do nothing
-        returning key, workspace_id, id, claim_at)
-      select json_build_object('names', json_agg(array[workspace_id, id]), 'keys', json_agg(key), 'woken', ${notifyIfDueSoon})::text as json
+        returning key, claim_at)
+      select json_build_object('keys', json_agg(key), 'woken', ${notifyIfDueSoon})::text as json
       from inserted`,
   );
-  const inserted = new Map(result?.names?.map((name, index) => [name.join("\0"), result.keys?.[index] as number]));
-  if (inserted.size === drafts.length) {
-    const created = drafts.map((draft) => {
-      const { workspaceId, id, version, pauseReason } = draft;
-      const change = { action: "created" as const, ...authorBy(caller), fields: firstTiming(draft) };
-      return { key: inserted.get(`${workspaceId}\0${id}`) as number, workspaceId, id, version, pauseReason, change };
-    });
-    await insertChanges(tx, created);
-    return undefined;
-  }
-  await queryJson(
-    tx,
-    sql.fragment`delete from tenure.schedules where key = any (${arrayOf(result?.keys ?? [], "int8")})`,
-  );
-  return drafts.findIndex(({ workspaceId, id }) => !inserted.delete(`${workspaceId}\0${id}`));
+  const keys = new Set(result?.keys);
+  return keyed.filter(({ key }) => keys.has(key));
 }
 
 /** Writes what an edit can change of locked schedules. Their positions are saved apart. */
 export async function saveEdits(tx: Queryable, schedules: readonly StoredSchedule[]): Promise<void> {
-  const edited = { ...settingColumns, ...timingColumns, ...milestoneColumns, ...tieColumns };
   await queryJson(
     tx,
     sql.fragment`
-      update tenure.schedules s set (${namesOf(edited)}) = (${valuesOf(edited)})
-      from ${given(schedules, { ...keyColumn, ...edited })} where s.key = given.key`,
+      update tenure.schedules s set (${namesOf(editedColumns)}) = (${valuesOf(editedColumns)})
+      from ${given(schedules, { ...keyColumn, ...editedColumns })} where s.key = given.key`,
   );
 }
 
@@ -238,7 +258,16 @@ export async function saveEdits(tx: Queryable, schedules: readonly StoredSchedul
  * Writes the positions of locked schedules, and derives again when each is to be claimed. Call it after any change to
  * their open runs: a schedule that has some is claimed at once, and the dispatcher works out the rest.
  */
-export async function savePositions(tx: Queryable, positions: readonly NewPosition[]): Promise<void> {
+export function savePositions(tx: Queryable, positions: readonly NewPosition[]): Promise<void> {
+  return save(tx, positions, conditionColumns);
+}
+
+/** `saveEdits` and `savePositions` in one write. */
+export function saveSchedules(tx: Queryable, schedules: readonly (StoredSchedule & NewPosition)[]): Promise<void> {
+  return save(tx, schedules, { ...editedColumns, ...conditionColumns });
+}
+
+async function save(tx: Queryable, positions: readonly NewPosition[], saved: AnyColumns): Promise<void> {
   if (positions.length === 0) return;
   await insertSkipped(tx, positions);
   await insertChanges(tx, positions);
@@ -248,13 +277,13 @@ export async function savePositions(tx: Queryable, positions: readonly NewPositi
     pausing: each.change?.action === "paused",
     runId: each.change?.runId,
   }));
-  const columns = { ...keyColumn, ...conditionColumns, pausing: ["", "bool"], runId: ["", "uuid"] } as const;
+  const columns = { ...keyColumn, ...saved, pausing: ["", "bool"], runId: ["", "uuid"] } as const;
   await queryJson(
     tx,
     sql.fragment`
       with saved as (
         update tenure.schedules s
-        set (${namesOf(conditionColumns)}) = (${valuesOf(conditionColumns)}), 
+        set (${namesOf(saved)}) = (${valuesOf(saved)}),
             wait_reason = case when s.wait_reason in ('move', 'limits') then s.wait_reason end,
             zone_data = case when s.next_at = tenure.instant(given."nextTime") then s.zone_data else ${computedWith}::text end,
             claim_at = case

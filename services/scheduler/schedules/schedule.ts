@@ -54,6 +54,21 @@ export const followable = [
 ] as const;
 export type Followable = (typeof followable)[number];
 
+export const policyNames = [
+  ["missedRuns", "missed_runs"],
+  ["overlap", "overlap"],
+  ["jitterSeconds", "jitter"],
+] as const satisfies [keyof Policies, Followable][];
+
+/** Which of those a field of the change log is part of. */
+export function followedAs(name: string): string {
+  return name !== "recurrence.time_zone" && name.startsWith("recurrence.") ? "recurrence" : name;
+}
+
+export function overriddenIn({ follows }: { follows?: readonly Followable[] | null }): Followable[] {
+  return followable.filter((field) => !follows?.includes(field));
+}
+
 /** How the schedule that a kind's `everyWorkspace` or `global` gives stands to that declaration. */
 export interface Declared {
   /** What somebody has set, and a deploy leaves alone. A reset empties it. */

@@ -1,0 +1,108 @@
+// What the library knows of default schedules: the declarations in force, the timing that one gives, and what may not be
+// done to a schedule that one has given.
+
+import { sql } from "slonik";
+import type { Caller } from "../../../libs/shared/auth/caller.ts";
+import { type Queryable, queryJson } from "../../../libs/shared/database/queryable.ts";
+import { failedPrecondition, TenureError } from "../../../libs/shared/errors.ts";
+import { globalWorkspaceId, type Workspace } from "../../../libs/shared/workspaces/records.ts";
+import type { Calendars } from "../kinds/calendars.ts";
+import { type Declaration, type Default, hasDefault } from "../kinds/declaration.ts";
+import type { Kind } from "../kinds/kind.ts";
+import { type RecurrenceInput, resolveRecurrence, resolveTimeZone, startRole } from "../recurrence/index.ts";
+import type { Draft } from "../schedules/rows.ts";
+import type { Identity } from "../schedules/schedule.ts";
+import { type Timing, timingOf } from "../schedules/timing.ts";
+
+/** What the schedulers last agreed on, by kind. It may be ahead of this process's config, or behind it. */
+export async function selectDeclarations(db: Queryable, kind?: string): Promise<Map<string, Declaration>> {
+  const found = await queryJson<Declaration>(
+    db,
+    sql.fragment`
+      select declaration::text as json from tenure.declarations
+      where ${kind === undefined ? sql.fragment`true` : sql.fragment`kind = ${kind}::text`}`,
+  );
+  return new Map(found.map((each) => [each.kind, each]));
+}
+
+/** Every workspace counts from the same start, so a rule means the same in all of them, whenever they got it. */
+const commonStart = "2024-01-01T00:00:00";
+
+/** The timing of a declared recurrence, in `timeZone` unless it names its own. */
+export function declaredTiming(recurrence: RecurrenceInput, timeZone: string, calendars: Calendars): Timing {
+  const start = startRole(recurrence) === "given" ? recurrence.start : commonStart;
+  return timingOf(resolveRecurrence({ ...recurrence, start }, { timeZone, now: 0, calendars }));
+}
+
+/** Undefined if the record has no zone, or one that cannot be used. */
+export function zoneOf({ timeZone }: Workspace): string | undefined {
+  try {
+    return resolveTimeZone(timeZone.trim());
+  } catch {
+    return undefined;
+  }
+}
+
+/** The default of a schedule's kind, if that is for the sort of workspace that the schedule is in. */
+export function defaultFor({ workspaceId }: Identity, declaration: Declaration | undefined): Default | undefined {
+  const fits = hasDefault(declaration) && declaration.schedule.isGlobal === (workspaceId === globalWorkspaceId);
+  return fits ? declaration : undefined;
+}
+
+/** One whose kind has been renamed is no longer that kind's default. */
+export function isDefault({ id, kind, declared }: Draft): boolean {
+  return Boolean(declared) && id === kind;
+}
+
+/** The same, of a row `s` of `tenure.schedules`. */
+export const isDefaultRow = sql.fragment`(s.declared is not null and s.id = s.kind)`;
+
+export function noDefault({ id }: Identity): TenureError {
+  return failedPrecondition("no_default", `The config in force declares no default for the schedule ${JSON.stringify(id)}`);
+}
+
+export function requireEditable(caller: Caller | undefined, { declared }: { declared?: { editable: boolean } | null }): void {
+  if (caller?.type !== "user" || declared?.editable !== false) return;
+  throw failedPrecondition("not_editable", "This schedule is the same for every workspace, and cannot be changed");
+}
+
+/** A default that was deleted would only be given again. */
+export function requireDeletable(schedule: Draft): void {
+  if (!isDefault(schedule) || schedule.withdrawnTime || schedule.pauseReason === "source_deleted") return;
+  throw failedPrecondition("default_schedule", "This is its kind's default schedule; pause it, or reset it");
+}
+
+/** A global kind has no schedule in a workspace, and nothing else has one outside. */
+export function requireWorkspaceKind(kind: Kind, { id }: Workspace): void {
+  if (kind.global === undefined && id !== globalWorkspaceId) return;
+  const message = "kind: the config alone gives a global kind its schedule, and only that belongs to no workspace";
+  throw new TenureError("failed_precondition", "global_kind", message, { field: "kind" });
+}
+
+/**
+ * Returns the refusal, if any, for each of these schedules that are to be saved. A second rule beside a default would run its
+ * periods twice. It goes by the rows, so it also holds for a process whose config has no such default.
+ */
+export async function besideDefaults(
+  db: Queryable,
+  names: readonly Omit<Identity, "id">[],
+): Promise<(name: Omit<Identity, "id">) => TenureError | undefined> {
+  const nameOf = ({ workspaceId, kind }: Omit<Identity, "id">): string => JSON.stringify([workspaceId, kind]);
+  const found =
+    names.length === 0
+      ? []
+      : await queryJson<Omit<Identity, "id">>(
+          db,
+          sql.fragment`
+            select json_build_object('workspaceId', s.workspace_id, 'kind', s.kind)::text as json
+            from json_array_elements(${`[${[...new Set(names.map(nameOf))].join()}]`}::text::json) name,
+            lateral (select * from tenure.schedules where workspace_id = name ->> 0 and id = name ->> 1 limit 1) s
+            where ${isDefaultRow} and s.withdrawn_at is null`,
+        );
+  const taken = new Set(found.map(nameOf));
+  return (name) => {
+    if (taken.size === 0 || !taken.has(nameOf(name))) return undefined;
+    const message = `kind: this workspace has the default schedule ${name.kind}, and a second would run its periods again; update that one`;
+    return new TenureError("already_exists", "default_schedule", message, { field: "kind" });
+  };
+}
