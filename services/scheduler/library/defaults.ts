@@ -58,10 +58,16 @@ export function isDefault({ id, kind, declared }: Draft): boolean {
 export const isDefaultRow = sql.fragment`(s.declared is not null and s.id = s.kind)`;
 
 export function noDefault({ id }: Identity): TenureError {
-  return failedPrecondition("no_default", `The config in force declares no default for the schedule ${JSON.stringify(id)}`);
+  return failedPrecondition(
+    "no_default",
+    `The config in force declares no default for the schedule ${JSON.stringify(id)}`,
+  );
 }
 
-export function requireEditable(caller: Caller | undefined, { declared }: { declared?: { editable: boolean } | null }): void {
+export function requireEditable(
+  caller: Caller | undefined,
+  { declared }: { declared?: { editable: boolean } | null },
+): void {
   if (caller?.type !== "user" || declared?.editable !== false) return;
   throw failedPrecondition("not_editable", "This schedule is the same for every workspace, and cannot be changed");
 }

@@ -31,7 +31,11 @@ export async function duplicateSchedule(
   const { newScheduleId, displayName } = parseInput(copySchema, request);
   // The lock keeps the source from being deleted between this read and the copy's insert.
   const workspace = await workspaceForInsert(context, tx, request);
-  const { schedules } = await lockWhere(tx, workspace, sql.fragment`s.id = ${parseScheduleId(request.scheduleId)}::text`);
+  const { schedules } = await lockWhere(
+    tx,
+    workspace,
+    sql.fragment`s.id = ${parseScheduleId(request.scheduleId)}::text`,
+  );
   const original = await getSchedule(context, tx, request);
   requireUnlocked(request.caller, original);
   requireSource(original);

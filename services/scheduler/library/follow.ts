@@ -104,7 +104,10 @@ export async function follow(
     saved.map((each): Edited => {
       const { revised, fields } = each;
       const logged = { version: revised.version + 1, change: { action: "edited" as const, ...author, fields } };
-      return { schedule: fields.length > 0 ? { ...revised, ...logged } : revised, retiming: plans.get(each) as Retiming | undefined };
+      return {
+        schedule: fields.length > 0 ? { ...revised, ...logged } : revised,
+        retiming: plans.get(each) as Retiming | undefined,
+      };
     }),
   );
   return results.map((each) => {

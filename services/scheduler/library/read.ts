@@ -122,13 +122,14 @@ export function toSchedule(row: Draft, lastOutcome: RunRecord | null): Schedule 
     state,
     pauseReason,
     pauseLocked: row.pauseLocked === true && state === "paused",
-    ...(row.declared && id === kind && {
-      declared: {
-        overridden: overriddenIn(row),
-        editable: row.declared.editable,
-        withdrawn: Boolean(row.withdrawnTime),
-      },
-    }),
+    ...(row.declared &&
+      id === kind && {
+        declared: {
+          overridden: overriddenIn(row),
+          editable: row.declared.editable,
+          withdrawn: Boolean(row.withdrawnTime),
+        },
+      }),
     nextRunTime: toDate(row.nextTime),
     failureStreak,
     version,

@@ -165,6 +165,16 @@ export const zoneData = process.versions.tz ?? "";
  */
 export const computedWith = `${zoneData}/2`;
 
+/**
+ * For an update of `tenure.schedules s` that may end its wait for a suspension. It notes the stretch of time whose occurrences
+ * waited, so that their runs can be told. The latest hundred are kept.
+ */
+export const notingSuspension = sql.fragment`
+  suspended_spans = case when s.wait_reason = 'suspension' then (tstzrange(
+    least(s.next_at, tenure.now(), (select min(r.occurrence_at) from tenure.open_runs r
+                                    where tenure.is_run_of(r.id, s.key) and r.attempts = 0)),
+    tenure.now(), '[]') || s.suspended_spans)[1:100] else s.suspended_spans end`;
+
 export const dueChannel = "tenure_due";
 
 /**
@@ -285,6 +295,7 @@ async function save(tx: Queryable, positions: readonly NewPosition[], saved: Any
         update tenure.schedules s
         set (${namesOf(saved)}) = (${valuesOf(saved)}),
             wait_reason = case when s.wait_reason in ('move', 'limits') then s.wait_reason end,
+            ${notingSuspension},
             zone_data = case when s.next_at = tenure.instant(given."nextTime") then s.zone_data else ${computedWith}::text end,
             claim_at = case
               when s.wait_reason in ('move', 'limits') then s.claim_at
