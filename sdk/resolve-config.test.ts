@@ -20,6 +20,8 @@ test("every key is optional, and a kind has its defaults", () => {
   expect(resolveConfig({}).workspaces.name).toBe("platform.workspaces");
   expect(resolveConfig({ kinds: { sync: { permissions: { read: "see" } } } }).kinds.get("sync")).toEqual({
     name: "sync",
+    delivery: "stream",
+    whileSuspended: "wait",
     breaker: true,
     concurrency: 16,
     maxAttempts: 10,

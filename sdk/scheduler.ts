@@ -72,7 +72,9 @@ export async function runScheduler(
   });
 
   const dispatcher = new Dispatcher(store, streamOutlets(store, queue));
-  registerGauges(host.registry, store, dispatcher, deadLetters);
+  const upkeep = new Upkeep(store, queue);
+  const secondsSincePass = (): number => Math.max(dispatcher.secondsSinceDispatch, upkeep.secondsSinceSweep);
+  registerGauges(host.registry, store, secondsSincePass, deadLetters);
   const server = await startRpcServer(
     {
       settings: settings.server,
@@ -96,7 +98,7 @@ export async function runScheduler(
   );
 
   const stopping = new AbortController();
-  const dispatching = Promise.all([dispatcher.run(stopping.signal), new Upkeep(store, queue).run(stopping.signal)]);
+  const dispatching = Promise.all([dispatcher.run(stopping.signal), upkeep.run(stopping.signal)]);
   host.onDrain(() => {
     stopping.abort();
     return Promise.all([dispatching, server.close()]);

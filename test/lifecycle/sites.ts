@@ -13,6 +13,8 @@ export const hooked: unknown[] = [];
 const config = defineConfig({
   kinds: {
     bill: {
+      // So that a run can be on offer, with its envelope in the stream, when a move begins.
+      delivery: "stream",
       handler: (run) =>
         run.commit((tx) =>
           tx.query(

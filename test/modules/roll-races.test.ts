@@ -3,8 +3,6 @@ import { beforeAll, expect, onTestFinished, test } from "vitest";
 import { BatchStatus } from "../../modules/accounting/client.ts";
 import { RunStatus } from "../../sdk/client.ts";
 import { sql } from "../../sdk/index.ts";
-import { encodeEnvelope } from "../../services/scheduler/queue/envelope.ts";
-import { connectNats } from "../support/nats.ts";
 import { spawnTenure } from "../support/process.ts";
 import { until } from "../support/wait.ts";
 import { hostConfig } from "./support/host.ts";
@@ -35,17 +33,10 @@ function rollUnleased(tenant: Tenant, scheduleId: string, localTime: string) {
 
 const holdStream = (id: string) => product.hold(sql.unsafe`select from accounting.streams where id = ${id} for update`);
 
-test("the same roll delivered twice at once, to two workers, opens one batch", async () => {
+test("a roll that two workers race for opens one batch", async () => {
   const tenant = await product.tenant();
   const { id } = await newStream(tenant);
   await product.passDays();
-  const [run] = await until(async () => (await tenant.runsOf(id)).length > 0 && tenant.runsOf(id));
-  const kind = "recurring-batches";
-  const offer = { runId: run!.id, workspaceId: tenant.id, scheduleId: id, kind, occurrenceTime: 0, offerTime: 0 };
-  const nats = await connectNats(product.nats.url);
-  await nats
-    .jetstream()
-    .publish(`${product.nats.prefix}.runs.${kind}`, encodeEnvelope({ ...offer, correlation: null }));
   await Promise.all([startWorker(), startWorker()]);
   expect(await tenant.finishedRun(id, 1)).toMatchObject({ status: RunStatus.SUCCEEDED, attempts: 1 });
   expect(await tenant.count("accounting.batches")).toBe(2);

@@ -4,7 +4,6 @@ import { type KindHealth, readHealth } from "../operator/health.ts";
 import type { DeadLetters } from "../queue/dead-letters.ts";
 import type { RunStore } from "../runs/store.ts";
 import { fencedInUse } from "../runs/unavailable.ts";
-import type { Dispatcher } from "./dispatcher.ts";
 
 const answerWithinMs = 3000;
 
@@ -12,7 +11,7 @@ const answerWithinMs = 3000;
 export function registerGauges(
   registry: Registry,
   store: RunStore,
-  dispatcher: Dispatcher,
+  secondsSincePass: () => number,
   deadLetters: DeadLetters | undefined,
 ): void {
   const health = shared(() => readHealth(store.db, [...store.kinds.keys()]));
@@ -104,9 +103,9 @@ export function registerGauges(
   );
   add({
     name: "tenure_seconds_since_dispatch",
-    help: "Since this dispatcher last completed a pass over every kind. It stays low while nothing is due.",
+    help: "Since this scheduler last looked at the runs in flight, and at every kind that streams. It stays low while nothing is due.",
     collect() {
-      this.set(dispatcher.secondsSinceDispatch);
+      this.set(secondsSincePass());
     },
   });
 }

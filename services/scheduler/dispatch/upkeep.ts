@@ -28,11 +28,17 @@ export class Upkeep {
   /** The last survey, until the re-offer has used it. */
   #surveys: readonly Survey[] = [];
   #anyInFlight = true;
+  #lastSweep = performance.now();
 
   constructor(store: RunStore, queue?: RunQueue) {
     this.#store = store;
     this.#queue = queue;
     this.#reconciler = new Reconciler(store);
+  }
+
+  /** Since it last looked at the runs in flight, which it does every few seconds. */
+  get secondsSinceSweep(): number {
+    return (performance.now() - this.#lastSweep) / 1000;
   }
 
   async run(signal: AbortSignal, { chores } = { chores: true }): Promise<void> {
@@ -130,6 +136,7 @@ export class Upkeep {
       this.#contact.failed(performance.now());
       throw error;
     });
+    this.#lastSweep = performance.now();
     this.#surveys = surveys;
     this.#anyInFlight = surveys.length > 0;
     const contactSeconds = this.#contact.answered(performance.now());

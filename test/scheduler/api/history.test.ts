@@ -8,7 +8,6 @@ import { daily, minute, refusal, stamp, startApi, verdict, workspaceId } from ".
 const report = config.kinds!.report!;
 const api = await startApi(defineConfig({ kinds: { report, brief: { ...report, retentionDays: 7 } } }));
 const { db, service, create, get, history, setClock } = api;
-await api.startWorker();
 beforeEach(api.reset);
 
 const s = { workspaceId, scheduleId: "s" };

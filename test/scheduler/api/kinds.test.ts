@@ -39,7 +39,6 @@ const api = await startApi(
   }),
 );
 const { db, service, create, get, history, setClock } = api;
-await api.startWorker();
 beforeEach(api.reset);
 
 const s = { workspaceId, scheduleId: "s" };

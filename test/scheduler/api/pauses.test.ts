@@ -17,7 +17,6 @@ const api = await startApi(
   }),
 );
 const { service, create, get, update, history, setClock } = api;
-await api.startWorker();
 beforeEach(api.reset);
 
 const s = { workspaceId, scheduleId: "s" };

@@ -11,7 +11,6 @@ const api = await startApi(
 );
 const { service, create, get, update, history, setClock } = api;
 await addWorkspace(api.db, "paris", { timeZone: "Europe/Paris" });
-await api.startWorker();
 beforeEach(api.reset);
 
 const at = (time: string) => ({ recurrence: { ...daily, start: `2030-01-01T${time}:00` } });

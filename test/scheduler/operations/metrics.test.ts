@@ -21,6 +21,7 @@ import { scrape } from "./support/scrape.ts";
 const config = defineConfig({
   kinds: {
     work: {
+      delivery: "stream",
       maxAttempts: 2,
       backoffSeconds: 0,
       pauseAfterFailures: 1,

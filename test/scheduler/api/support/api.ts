@@ -40,7 +40,7 @@ export async function serveRpcs(deployment: Deployment, config: Config, options:
   return { ...server, ...deployment.clientsOf(server.url) };
 }
 
-/** The RPCs, with a dispatcher only during `dispatchUntil`, so that a test can hold a schedule overdue. */
+/** The RPCs, with a scheduler and a worker only during `dispatchUntil`, so that a test can hold a schedule overdue. */
 export async function startApi(config: Config) {
   const deployment = await prepareDeployment(config);
   const rpcs = await serveRpcs(deployment, config);
@@ -49,6 +49,7 @@ export async function startApi(config: Config) {
 
   async function dispatchUntil(condition: () => unknown) {
     await using _scheduler = await deployment.startScheduler();
+    await using _worker = await deployment.startWorker();
     await until(condition);
   }
 
