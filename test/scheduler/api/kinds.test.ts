@@ -95,7 +95,7 @@ test.each([
   };
   await create("s", { kind, overlap });
   await setClock("2030-03-04T12:00Z");
-  await using _scheduler = await api.startScheduler();
+  await using _worker = await api.startWorker();
   await until(() => started >= expected);
   await create("marker", { onceAt });
   await until(async () => (await get("marker")).lastOutcome);

@@ -146,7 +146,7 @@ test("resuming replays nothing", async () => {
     .toEqual(["03-01T09:00..03-05T09:00 skipped paused", "03-06T09:00 succeeded"]);
 });
 
-test("a suspended workspace is refused and runs nothing, and catches up when it is back", async () => {
+test("a suspended workspace refuses its people and runs nothing, and catches up when it is back", async () => {
   await addWorkspace(db, "initech");
   const scope = { workspaceId: "initech", scheduleId: "owed" };
   await db.transaction(async (tx) => {
@@ -155,7 +155,7 @@ test("a suspended workspace is refused and runs nothing, and catches up when it 
   await setWorkspace(db, "initech", { status: "suspended" });
   await goTo("03-02T12:00");
 
-  expect(await verdict(service.getSchedule(scope))).toBe("failed_precondition workspace_unavailable");
+  expect(await service.getSchedule(scope)).toMatchObject({ schedule: { id: "owed" } });
   expect(await verdict(user("bob", ["report.manage"], "initech").triggerSchedule(scope))).toBe(
     "failed_precondition workspace_unavailable",
   );
