@@ -43,6 +43,18 @@ grant select, insert, update on tenure.deleted_schedules to tenure_scheduler, te
 grant select, insert, delete on tenure.earlier_payloads, tenure.deleted_schedules to tenure_lifecycle;
 grant select (workspace_id, state) on tenure.moves to tenure_scheduler, tenure_library;
 
+-- The default schedules that the schedulers agree on. Provisioning and a reset read them.
+grant select, insert, update, delete on tenure.replicas, tenure.declarations to tenure_scheduler;
+grant select on tenure.declarations to tenure_library, tenure_lifecycle;
+grant select on tenure.imports to tenure_scheduler;
+
+-- The checkpoints of runs. Only a worker and the lifecycle service can read what a step returned.
+grant select, insert, update on tenure.steps to tenure_worker;
+grant select (workspace_id, run_id, name, ordinal, type, done, pages, saved_at), delete on tenure.steps
+  to tenure_scheduler, tenure_library;
+grant insert (workspace_id, run_id, name, accepted), update (name, accepted) on tenure.steps to tenure_scheduler;
+grant select, insert, delete on tenure.steps to tenure_lifecycle;
+
 -- For both modules, the scheduler serves the RPCs and the worker runs the handlers. Those call the `schedules` library,
 -- so an administrator must also run: grant tenure_library to tenure_worker. Locking a row takes UPDATE.
 do $$ begin

@@ -1,4 +1,4 @@
-import { type FragmentSqlToken, sql } from "slonik";
+import { type FragmentSqlToken, type IdentifierSqlToken, sql } from "slonik";
 import type { Queries } from "../../libs/shared/database/database.ts";
 import type { MigrationSet } from "../../libs/shared/database/migrations.ts";
 import { typed } from "../../libs/shared/database/statements.ts";
@@ -40,6 +40,7 @@ export const schedulerParticipant: Participant = {
         "tenure.limits",
         "tenure.earlier_payloads",
         "tenure.deleted_schedules",
+        "tenure.steps",
       ],
       omit: ["lease", "error_detail", "attempt_errors", "cause", "correlation"],
     },
@@ -47,6 +48,8 @@ export const schedulerParticipant: Participant = {
     "tenure.deleted_schedules": { workspace: "workspace_id", createdAt: "deleted_at" },
     // A payload may have been replaced because it held what it should not have.
     "tenure.earlier_payloads": { workspace: "workspace_id", export: false },
+    // Results may hold secrets. The names are exported, so that a restored run cannot do its steps a second time.
+    "tenure.steps": { workspace: "workspace_id", createdAt: "saved_at", omit: ["result", "input"] },
     "tenure.limits": { workspace: "workspace_id", export: false },
     "tenure.operator_actions": { workspace: "workspace_id", export: false },
     // Operators' names and notes, and an unexpected error's text, are for operators. An export goes to the workspace.
@@ -73,6 +76,11 @@ function plainKind(kind: FragmentSqlToken): FragmentSqlToken {
   return sql.fragment`regexp_replace(${kind}, '^moved:', '')`;
 }
 
+/** A default schedule that was withdrawn comes back paused, or a scheduler could start it again beside the original. */
+function stateOf(s: IdentifierSqlToken): FragmentSqlToken {
+  return sql.fragment`(case when ${s}.state = 'ended' and ${s}.withdrawn_at is not null then 'enabled' else ${s}.state end)`;
+}
+
 /**
  * The original may have run on since the export. So a restored schedule is paused, and remembers up to when its past is
  * accounted for: a resume then asks when the original last ran, and no backfill reaches behind that.
@@ -80,15 +88,15 @@ function plainKind(kind: FragmentSqlToken): FragmentSqlToken {
 const restoredSchedule: ImportRule = {
   set: (s) => ({
     kind: plainKind(sql.fragment`${s}.kind`),
-    state: sql.fragment`case ${s}.state when 'ended' then 'ended' else 'paused' end`,
+    state: sql.fragment`case ${stateOf(s)} when 'ended' then 'ended' else 'paused' end`,
     pause_reason: sql.fragment`
-      case ${s}.state when 'ended' then null when 'paused' then coalesce(${s}.pause_reason, 'imported') else 'imported' end`,
+      case ${stateOf(s)} when 'ended' then null when 'paused' then coalesce(${s}.pause_reason, 'imported') else 'imported' end`,
     pruned_through: sql.fragment`
       case when ${s}.pause_reason = 'imported' then ${s}.pruned_through
            else greatest(${s}.pruned_through, least(${s}.next_at - interval '1 ms', tenure.now())) end`,
-    last_pause_reason: sql.fragment`case ${s}.state when 'enabled' then 'imported' else ${s}.last_pause_reason end`,
-    last_pause_run_id: sql.fragment`case when ${s}.state <> 'enabled' then ${s}.last_pause_run_id end`,
-    last_paused_at: sql.fragment`case ${s}.state when 'enabled' then tenure.now() else ${s}.last_paused_at end`,
+    last_pause_reason: sql.fragment`case ${stateOf(s)} when 'enabled' then 'imported' else ${s}.last_pause_reason end`,
+    last_pause_run_id: sql.fragment`case when ${stateOf(s)} <> 'enabled' then ${s}.last_pause_run_id end`,
+    last_paused_at: sql.fragment`case ${stateOf(s)} when 'enabled' then tenure.now() else ${s}.last_paused_at end`,
     ...Object.fromEntries(
       ["next_at", "next_local_time", "due_at", "claim_at", "wait_reason"].map((name) => [name, sql.fragment`null`]),
     ),

@@ -102,6 +102,7 @@ test("a workspace is provisioned, used, exported and erased while its schedules 
     "tenure.operator_actions",
     "tenure.earlier_payloads",
     "tenure.deleted_schedules",
+    "tenure.steps",
   ];
   await until(async () => (await emptyTables()).every((name) => mayBeEmpty.includes(name)));
 

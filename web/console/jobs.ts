@@ -77,8 +77,7 @@ export function byRunIds(runs: readonly { id: string; kind: string }[], statuses
 const mostCancelled = 10_000;
 
 /** By ids, because cancelling a run can let an overdue occurrence take its place, and no time tells the two apart. */
-export async function countCancel(filters: RunFilter[]): Promise<Job> {
-  const statuses = [RunStatus.QUEUED];
+export async function countCancel(filters: RunFilter[], statuses: RunStatus[] = [RunStatus.QUEUED]): Promise<Job> {
   const runs = new Map<string, { id: string; kind: string }>();
   let pageToken = "";
   for (const filter of filters) {

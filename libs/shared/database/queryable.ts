@@ -9,6 +9,14 @@ export interface TextQueryable {
 /** A connection or transaction that belongs to the caller. */
 export type Queryable = Queries | TextQueryable;
 
+/** Your own database client, as `run.using` takes it. */
+export interface Adapter<Tx> {
+  /** Commits if `work` resolves, and rolls back and rejects if it rejects. */
+  transaction<T>(work: (tx: Tx) => Promise<T>): Promise<T>;
+  /** A transaction of that client, as the schedules library and `run.completeIn` take it. */
+  queryable(tx: Tx): TextQueryable;
+}
+
 /**
  * Runs a statement on any client. Each row must be one text column named `json`, so that the client's own type parsers
  * cannot change a value; each parameter must be cast from text, as in `${count}::text::int`, for the same reason.

@@ -74,6 +74,7 @@ export function toRunMessage(run: RunRecord): MessageInitShape<typeof RunSchema>
     startTime: toTimestamp(run.startTime),
     finishTime: toTimestamp(run.finishTime),
     retryTime: toTimestamp(run.retryTime),
+    steps: run.steps.map((step) => ({ ...step, saveTime: toTimestamp(step.saveTime) })),
   };
 }
 

@@ -8,6 +8,8 @@ import { typed, unnest } from "../../../libs/shared/database/statements.ts";
 import type { Position } from "../schedules/position.ts";
 import { archiveRuns } from "./archive.ts";
 import { lastErrorTime } from "./breaker.ts";
+import { hasCheckpoint } from "./checkpoints.ts";
+import { handOver } from "./ending.ts";
 import type { QueuedRun } from "./queueing.ts";
 import { deleteRuns, updateRuns } from "./transitions.ts";
 
@@ -40,16 +42,22 @@ export function takeFromHistory(
   );
 }
 
-/** Moves the queued runs that meet a condition on `r` to the history, and returns their ids. `detail` is for operators. */
+/**
+ * Moves the runs that meet a condition on `r` to the history, and returns their ids. `detail` is for operators. One that is
+ * running is taken only if it has a checkpoint. It loses its lease, so the step or page that is under way is rolled back.
+ */
 export async function cancelQueued(
   tx: Transaction,
   { key }: Position,
   condition: FragmentSqlToken,
   detail: string,
 ): Promise<readonly string[]> {
+  const where = sql.fragment`tenure.is_run_of(r.id, ${key}) and ${condition} and (r.phase <> 'leased' or ${hasCheckpoint})`;
+  // A quick loop has its row locked much of the time, and would be passed over.
+  await tx.query(sql.unsafe`select from tenure.open_runs r where ${where} and r.phase = 'leased' for no key update`);
   const ending = updateRuns(
     "cancel",
-    { where: sql.fragment`tenure.is_run_of(r.id, ${key}) and ${condition}` },
+    { where },
     sql.fragment`
       ending = 'skipped', outcome_code = 'cancelled', outcome_message = 'Cancelled by an operator', error_detail = ${detail}`,
   );
@@ -59,9 +67,10 @@ export async function cancelQueued(
   return ids;
 }
 
-/** Of a row `r` of `tenure.open_runs`: it waits for another attempt, or is in one. */
+/** Of a row `r` of `tenure.open_runs`: it waits for another attempt, or is in one. To go on after a hand-over is no retry. */
 export const isRetrying = sql.fragment`
-  (r.attempts > (r.phase in ('leased', 'ended'))::int and r.ending is distinct from 'succeeded')`;
+  (r.attempts > (r.phase in ('leased', 'ended'))::int and r.ending is distinct from 'succeeded'
+   and r.outcome_code is distinct from ${sql.literalValue(handOver.code as string)})`;
 
 /** Of such a row: how its last attempt ended. A run that has come back from the history has that only among its errors. */
 export const lastOutcome = {

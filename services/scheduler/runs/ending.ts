@@ -27,6 +27,24 @@ export const lostLease: Ending = {
   detail: null,
 };
 
+/** The run has saved its progress, and gives way. Like any run that is parked it costs nothing, and is due at once. */
+export const handOver: Ending = {
+  type: "parked",
+  code: "handed_over",
+  message: "The run goes on from its last step",
+  detail: null,
+};
+
+/** The handler no longer fits the run's checkpoints. Another attempt would fare no better, so the run fails at once. */
+export function stepsChanged(detail: string): Ending {
+  return {
+    type: "fault",
+    code: "steps_changed",
+    message: "The run cannot go on from its last step",
+    detail: storable(detail),
+  };
+}
+
 export function refusal(code: unknown, message: unknown): Ending {
   return {
     type: "refused",

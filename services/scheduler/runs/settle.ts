@@ -47,7 +47,7 @@ export async function settle(
   const working = new Set(
     [...successes, ...ended.filter(({ ending }) => ending === "succeeded")].map(({ kind }) => kind),
   );
-  const faults = ended.filter(({ ending, kind }) => ending === "fault" && !working.has(kind));
+  const faults = ended.filter((run) => run.ending === "fault" && !needsOperator(run) && !working.has(run.kind));
   const breakers = await countFaults(tx, store.kinds, faults);
   const runs = ended
     .toSorted((one, other) => one.finishTime - other.finishTime)
@@ -94,8 +94,14 @@ export async function settleLeftovers(store: RunStore): Promise<void> {
   report();
 }
 
+/** It is no sign of an outage, and waiting does not cure it. */
+function needsOperator({ ending, code }: EndedRun): boolean {
+  return ending === "fault" && code === "steps_changed";
+}
+
 /** A fault during an outage costs the run nothing. The breaker keeps it from starting again at once. */
 function verdictOn(run: EndedRun, kind: Kind, outages: ReadonlySet<string>): Verdict {
+  if (needsOperator(run)) return { final: true, status: "failed" };
   if (run.ending !== "fault" || !outages.has(run.kind)) return judge(run.ending, run, kind, Math.random());
   return {
     final: false,

@@ -70,8 +70,8 @@ const transitions = {
     guard: sql.fragment`
       ${holdsLease} and not r.watched and (r.ending = 'succeeded' or r.phase = 'leased' and asked.succeeded)`,
   },
-  /** An operator does not want it to start. It is archived in the same transaction. */
-  cancel: { from: ["waiting", "offered"], to: "ended" },
+  /** An operator does not want it to start, or to go on from its last step. It is archived in the same transaction. */
+  cancel: { from: ["waiting", "offered", "leased"], to: "ended" },
   /** Its faults were part of an outage of its kind. */
   forgive: { from: anyPhase, to: "same" },
   /** Its kind gets another name. */

@@ -56,7 +56,7 @@ async function sweepNext(tx: Queryable, afterKey: number): Promise<{ key: number
   return { key: next.key, isDone };
 }
 
-/** Deletes up to `limit` runs and as many changes. True if that was all of them. */
+/** Deletes up to `limit` runs, and as many steps and changes. True if that was all of them. */
 async function deleteHistory(tx: Queryable, schedule: Deleted, limit: number): Promise<boolean> {
   const most = sql.fragment`${limit}::text::bigint`;
   const [count = 0] = await queryJson<number>(
@@ -68,11 +68,18 @@ async function deleteHistory(tx: Queryable, schedule: Deleted, limit: number): P
           where workspace_id = ${schedule.workspaceId}::text and tenure.is_run_of(id, ${schedule.key}::text::bigint)
           order by id limit ${most}))
         returning 1),
+      steps as (
+        delete from tenure.steps where workspace_id = ${schedule.workspaceId}::text and (run_id, name) in (
+          select run_id, name from tenure.steps
+          where workspace_id = ${schedule.workspaceId}::text and tenure.is_run_of(run_id, ${schedule.key}::text::bigint)
+          order by run_id limit ${most})
+          and tenure.is_run_of(run_id, ${schedule.key}::text::bigint)
+        returning 1),
       changes as (
         delete from tenure.schedule_changes where ctid = any (array(
           select ctid from tenure.schedule_changes where ${changesOf(schedule)} and version > 0 order by version limit ${most}))
         returning 1)
-      select greatest((select count(*) from history), (select count(*) from changes))::text as json`,
+      select greatest((select count(*) from history), (select count(*) from steps), (select count(*) from changes))::text as json`,
   );
   return count < limit;
 }

@@ -4,6 +4,19 @@ export type RunStatus = (typeof runStatuses)[number];
 /** Only `schedule` is automatic, and only automatic runs touch the failure streak. */
 export type Trigger = "schedule" | "manual" | "backfill" | "retry";
 
+export type StepType = "step" | "loop" | "effect";
+
+/** How far one step of a run has come. Its result is not shown to anybody. */
+export interface RunStep {
+  name: string;
+  type: StepType;
+  /** False for a loop that has pages left. */
+  done: boolean;
+  /** The pages that a loop has committed; 1 for any other step. */
+  pages: number;
+  saveTime: Date;
+}
+
 /** One row of a schedule's history. */
 export interface RunRecord {
   id: string;
@@ -34,6 +47,8 @@ export interface RunRecord {
   outcomeMessage: string;
   /** The text of an unexpected error. Empty for a workspace's users. */
   errorDetail: string;
+  /** The last 100 steps that it has saved, oldest first. */
+  steps: RunStep[];
 }
 
 import { sql } from "slonik";
@@ -45,8 +60,16 @@ export type Row<Record> = {
     ? number
     : Date extends Record[Field]
       ? number | null
-      : Record[Field];
+      : Record[Field] extends RunStep[]
+        ? Row<RunStep>[]
+        : Record[Field];
 };
+
+const steps = sql.fragment`(
+  select coalesce(json_agg(json_build_object(
+    'name', name, 'type', type, 'done', done, 'pages', pages, 'saveTime', tenure.ms(saved_at)) order by ordinal), '[]')
+  from (select name, type, done, pages, saved_at, ordinal from tenure.steps
+        where workspace_id = r.workspace_id and run_id = r.id and pages > 0 order by ordinal desc limit 100) step)`;
 
 const commonColumns = sql.fragment`
   r.id, r.workspace_id as "workspaceId", r.schedule_id as "scheduleId", r.kind,
@@ -54,7 +77,7 @@ const commonColumns = sql.fragment`
   coalesce(r.requested_by, '') as "requestedBy", r.attempts, tenure.ms(r.started_at) as "startTime",
   coalesce(r.outcome_code, '') as "outcomeCode", coalesce(r.outcome_message, '') as "outcomeMessage",
   coalesce(r.error_detail, '') as "errorDetail", tenure.ms(r.previous_at) as "previousTime",
-  tenure.ms(r.next_at) as "nextTime"`;
+  tenure.ms(r.next_at) as "nextTime", ${steps} as steps`;
 
 /** The columns of `tenure.runs r` that make a `RunRecord`. */
 export const finishedRunColumns = sql.fragment`
@@ -82,6 +105,7 @@ export function toRunRecord(row: Row<RunRecord>, caller: Caller | undefined): Ru
     startTime: toDate(row.startTime),
     finishTime: toDate(row.finishTime),
     retryTime: toDate(row.retryTime),
+    steps: row.steps.map((step) => ({ ...step, saveTime: new Date(step.saveTime) })),
     errorDetail: caller?.type === "user" ? "" : row.errorDetail,
   };
 }

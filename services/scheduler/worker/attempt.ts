@@ -6,15 +6,18 @@ import type { Logger } from "../../../libs/shared/log.ts";
 import { pathOf, validate } from "../../../libs/shared/parse-input.ts";
 import { contextOf, inSpan } from "../../../libs/shared/telemetry/tracing.ts";
 import type { Kind } from "../kinds/kind.ts";
+import { readCheckpoints, type StoredCheckpoint } from "../runs/checkpoints.ts";
 import { deferral, type Ending, fault, interruption, refusal, storable, success, timeout } from "../runs/ending.ts";
 import type { Grant } from "../runs/start.ts";
 import { Completion, RunBusy } from "./completion.ts";
 import { describeError } from "./describe-error.ts";
 import { isRefusal, isRetryLater, Refusal } from "./handler.ts";
 import { HandlerRun, type HandlerTools, RunOfBatch } from "./handler-run.ts";
+import { inputOf, type StepHost, Steps, Stop } from "./handler-steps.ts";
+import { Turn, type WorkerState } from "./handler-turn.ts";
 
 /** A run of a batch can be refused while the others succeed. */
-export type AttemptedRun = Grant & { refusal?: Ending };
+export type AttemptedRun = Grant & { refusal?: Ending; checkpointed?: boolean };
 
 /** One call of a handler, for one run or a batch of them, from their leases to how it ended. */
 export class Attempt {
@@ -23,26 +26,40 @@ export class Attempt {
   /** Resolves when the handler returns, which may be long after its ending, or never. */
   readonly returned: Promise<void>;
   hasReturned = false;
+  /** When its last checkpoint was saved, which renewed the lease. By `performance.now()`. */
+  progressedAt = -Infinity;
   /** What went wrong once the run was committed, or may have been. Known with the ending. */
   lateError: string | undefined;
   readonly completion: Completion;
   readonly db: UserAccess;
   readonly #runs: readonly AttemptedRun[];
-  readonly #first: Grant;
+  /** Once the run has a checkpoint, it has the payload that it began with. */
+  #first: Grant;
+  #stored: readonly StoredCheckpoint[] = [];
+  #steps: Steps | undefined;
+  readonly #worker: WorkerState | undefined;
   readonly #kind: Kind;
   readonly #tools: HandlerTools;
   readonly #workerLog: Logger;
   readonly #end: (ending: Ending) => void;
   readonly #limitMs: number;
   #timer: NodeJS.Timeout;
-  /** By `performance.now()`. It moves on by the time that the handler waits for one of the worker's connections. */
+  /** By `performance.now()`. It moves on with each checkpoint, and while the handler waits for one of the worker's connections. */
   #deadline: number;
   #waitingSince: number | undefined;
   #controller: AbortController | undefined;
   #abortedBy: Ending | undefined;
 
   /** It times out after `patienceMs`, if that is sooner than the kind says. */
-  constructor(runs: readonly AttemptedRun[], kind: Kind, tools: HandlerTools, log: Logger, patienceMs = Infinity) {
+  constructor(
+    runs: readonly AttemptedRun[],
+    kind: Kind,
+    tools: HandlerTools,
+    log: Logger,
+    patienceMs = Infinity,
+    worker?: WorkerState,
+  ) {
+    this.#worker = worker;
     this.#runs = runs;
     this.#first = runs[0] as Grant;
     this.#kind = kind;
@@ -50,7 +67,7 @@ export class Attempt {
     this.#workerLog = log;
     const onWait = (isWaiting: boolean): void => this.#noteWaiting(isWaiting);
     this.db = tools.db.accessFor({ group: kind.name, member: this.#first.workspaceId, onWait });
-    this.completion = new Completion(this.db, runs);
+    this.completion = new Completion(this.db, runs, () => this.#steps?.requireFinished());
     const { promise, resolve } = Promise.withResolvers<Ending>();
     this.ending = promise;
     this.#end = resolve;
@@ -76,6 +93,25 @@ export class Attempt {
   get signal(): AbortSignal {
     this.#controller ??= new AbortController();
     return this.#controller.signal;
+  }
+
+  /** Made on use, or if an earlier attempt has left a checkpoint. */
+  get steps(): Steps {
+    if (this.#steps) return this.#steps;
+    const turn = new Turn(this.#first, this.db.pool, this.#tools.workspaces, this.#worker);
+    const host: StepHost = {
+      requireLive: () => {
+        if (this.completion.state !== "none") throw new Error("A run's commit is its end; put every step before it");
+        if (this.hasReturned) throw new Error("The handler has returned; await every step");
+        this.#controller?.signal.throwIfAborted();
+      },
+      shouldGiveWay: (isInLoop) => turn.isOver(isInLoop),
+      noteProgress: (name, state) => {
+        if (state === "saved") this.#deadline = (this.progressedAt = performance.now()) + this.#limitMs;
+        this.#tools.afterProgress?.(name, state);
+      },
+    };
+    return (this.#steps = new Steps(host, this.#first, this.#stored));
   }
 
   /** Asks the handler to stop. It may still commit, for as long as the lease is in fact this attempt's. */
@@ -116,15 +152,21 @@ export class Attempt {
     try {
       await inSpan(`run ${kind.name}`, SpanKind.CONSUMER, trace, async () => {
         if (kind.batchHandler) return this.#callForBatch(kind.batchHandler);
+        if (mayHaveCheckpoints(this.#first)) await this.#loadCheckpoints();
         const payload = kind.payload ? await parsePayload(kind.payload, this.#first) : this.#first.payload;
         await kind.handler?.(new HandlerRun(this, this.#first, payload, this.#tools));
-        // A commit decides the outcome, even if the handler did not await it, or caught its error.
+        // A step or a commit decides the outcome, even if the handler did not await it, or caught its error.
+        if (this.#steps) await this.#steps.settled();
         await this.completion.pending;
+        this.#steps?.requireSuccess();
         if (this.completion.failure) throw this.completion.failure.error;
       });
     } catch (error) {
+      await this.#steps?.settled();
       await this.completion.pending;
-      return this.#endingAfter(error);
+      // A handler that is stopped may wrap that error in its own.
+      const stop = this.#steps?.failure?.error;
+      return this.#endingAfter(stop instanceof Stop ? stop : error);
     }
     if (this.completion.repeat && this.completion.state === "committed")
       return this.#endingAfter(this.completion.repeat);
@@ -136,11 +178,20 @@ export class Attempt {
     return this.#abortedBy ?? success;
   }
 
+  async #loadCheckpoints(): Promise<void> {
+    this.#stored = await readCheckpoints(this.db.pool, this.#first.workspaceId, this.#first.id);
+    if (this.#stored.length === 0) return;
+    this.#first = { ...this.#first, ...inputOf(this.#stored) };
+    this.#steps = this.steps;
+  }
+
   async #callForBatch(handler: NonNullable<Kind["batchHandler"]>): Promise<void> {
     const schema = this.#kind.payload;
     const payloads = new Map<Grant, unknown>();
     for (const run of this.#runs) {
       try {
+        if (run.checkpointed)
+          throw new Refusal("steps_changed", "The run was begun in steps, which a batch cannot finish");
         payloads.set(run, schema ? await parsePayload(schema, run) : run.payload);
       } catch (error) {
         if (!isRefusal(error)) throw error;
@@ -167,12 +218,17 @@ export class Attempt {
       this.#log.error({ err: error }, "the handler threw after its commit; the run stays succeeded");
       return success;
     }
+    if (error instanceof Stop) return error.ending;
     if (isRefusal(error)) return refusal(error.code, error.message);
     if (isRetryLater(error)) return deferral(error.seconds);
     const ending = this.#abortedBy ?? (isBlameless(error) ? interruption(detail) : fault(detail));
     this.#log.warn({ err: error }, ending.type === "fault" ? "the handler threw" : "the handler was interrupted");
     return ending;
   }
+}
+
+function mayHaveCheckpoints({ checkpointed, attempt }: AttemptedRun): boolean {
+  return checkpointed ?? attempt > 1;
 }
 
 async function parsePayload(schema: NonNullable<Kind["payload"]>, grant: Grant): Promise<unknown> {

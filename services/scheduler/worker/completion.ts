@@ -2,7 +2,8 @@ import type { Transaction, UserAccess } from "../../../libs/shared/database/data
 import { ClosingFailed } from "../../../libs/shared/database/open-transaction.ts";
 import { sqlStateOf } from "../../../libs/shared/database/outage.ts";
 import type { Statement } from "../../../libs/shared/database/pipeline.ts";
-import type { Queryable } from "../../../libs/shared/database/queryable.ts";
+import type { Adapter, Queryable } from "../../../libs/shared/database/queryable.ts";
+import { type Checkpoint, closingStep, completeStep } from "../runs/checkpoints.ts";
 import type { Ending } from "../runs/ending.ts";
 import { completeRun, completing, type Lease } from "../runs/leases.ts";
 
@@ -13,7 +14,7 @@ const conflicts: ReadonlySet<string | undefined> = new Set(["55P03", "40P01", "4
 /** Someone else held or changed the run's row, which is no fault of the handler's. */
 export class RunBusy extends Error {}
 
-/** The transaction in which a handler's writes and the success of its runs commit together. */
+/** The transactions in which a handler's writes commit together with a checkpoint, or with the success of its runs. */
 export class Completion {
   /** `handed over`: to a transaction of the handler's own, which only the run's row can tell the fate of. */
   state: "none" | "committing" | "committed" | "handed over" = "none";
@@ -27,11 +28,14 @@ export class Completion {
   mayHaveSucceeded = false;
   readonly #db: UserAccess;
   readonly #runs: readonly (Lease & { refusal?: Ending })[];
+  readonly #requireFinished: () => void;
   #forbidden = false;
 
-  constructor(db: UserAccess, runs: readonly (Lease & { refusal?: Ending })[]) {
+  /** `requireFinished` throws if the run's steps do not allow a commit. */
+  constructor(db: UserAccess, runs: readonly (Lease & { refusal?: Ending })[], requireFinished: () => void) {
     this.#db = db;
     this.#runs = runs;
+    this.#requireFinished = requireFinished;
   }
 
   /** The attempt has been given up. Until that is on record, the lease alone would not stop a commit. */
@@ -39,11 +43,21 @@ export class Completion {
     this.#forbidden = true;
   }
 
-  commit<T>(work: (tx: Transaction) => Promise<T>): Promise<T> {
-    if (this.state !== "none") return this.#refuseRepeat();
-    this.state = "committing";
-    this.failure = undefined;
-    return this.#track(this.#commit(work));
+  commit<T>(work: (tx: Transaction) => T): Promise<Awaited<T>> {
+    const closing = (): Statement => {
+      this.#noteSending();
+      return completing(this.#runs);
+    };
+    return this.#commit(() => this.#db.transactionClosedBy(closing, work as (tx: Transaction) => Promise<Awaited<T>>));
+  }
+
+  commitWith<Tx, T>(adapter: Adapter<Tx>, work: (tx: Tx) => T): Promise<Awaited<T>> {
+    return this.#commit(() =>
+      closedWith(adapter, work, (tx) => {
+        this.#noteSending();
+        return completeRun(tx, this.#lease);
+      }),
+    );
   }
 
   completeIn(tx: Queryable): Promise<void> {
@@ -53,8 +67,33 @@ export class Completion {
     return this.#track(this.#completeIn(tx));
   }
 
+  /** Commits `work` together with the checkpoint that it returns. */
+  save(work: (tx: Transaction) => Promise<Checkpoint>): Promise<Checkpoint> {
+    let checkpoint: Checkpoint;
+    const closing = (): Statement => {
+      this.#requireAllowed();
+      return closingStep(this.#lease, checkpoint);
+    };
+    return despiteConflicts(() => this.#db.transactionClosedBy(closing, async (tx) => (checkpoint = await work(tx))));
+  }
+
+  saveWith<Tx>(adapter: Adapter<Tx>, work: (tx: Tx) => Promise<Checkpoint>): Promise<Checkpoint> {
+    return despiteConflicts(() =>
+      closedWith(adapter, work, (tx, checkpoint) => {
+        this.#requireAllowed();
+        return completeStep(tx, this.#lease, checkpoint);
+      }),
+    );
+  }
+
+  get #lease(): Lease {
+    return this.#runs[0] as Lease;
+  }
+
   #refuseRepeat(): Promise<never> {
-    this.repeat ??= new Error("A run can be committed only once; do all of its writes in one run.commit");
+    this.repeat ??= new Error(
+      "A run can be committed only once; do its writes in one run.commit, or in steps before it",
+    );
     const refused = Promise.reject(this.repeat);
     // Nobody need be waiting for it.
     refused.catch(() => {});
@@ -67,40 +106,88 @@ export class Completion {
     return completing;
   }
 
-  async #commit<T>(work: (tx: Transaction) => Promise<T>): Promise<T> {
-    const closing = (): Statement => {
-      this.#noteSending();
-      return completing(this.#runs);
-    };
-    for (let tried = 1; ; tried++) {
-      try {
-        const result = await this.#db.transactionClosedBy(closing, work);
-        this.state = "committed";
-        return result;
-      } catch (thrown) {
-        this.mayHaveSucceeded = false;
-        const error = thrown instanceof ClosingFailed ? explain(thrown.cause) : thrown;
-        if (error instanceof RunBusy && tried < tries) continue;
-        this.state = "none";
-        throw error;
-      }
+  #commit<T>(transact: () => Promise<T>): Promise<T> {
+    if (this.state !== "none") return this.#refuseRepeat();
+    this.state = "committing";
+    this.failure = undefined;
+    return this.#track(this.#tryToCommit(transact));
+  }
+
+  async #tryToCommit<T>(transact: () => Promise<T>): Promise<T> {
+    try {
+      this.#requireFinished();
+      const result = await despiteConflicts(transact, () => (this.mayHaveSucceeded = false));
+      this.state = "committed";
+      return result;
+    } catch (error) {
+      this.state = "none";
+      throw error;
     }
   }
 
   async #completeIn(tx: Queryable): Promise<void> {
-    this.#noteSending();
     try {
-      await completeRun(tx, this.#runs[0] as Lease);
+      this.#requireFinished();
+      this.#noteSending();
+    } catch (error) {
+      await spoil(tx);
+      throw error;
+    }
+    try {
+      await completeRun(tx, this.#lease);
     } catch (error) {
       this.mayHaveSucceeded = false;
       throw explain(error);
     }
   }
 
+  #requireAllowed(): void {
+    if (this.#forbidden) throw new Error("This attempt has been given up, so it cannot complete the run or a step");
+  }
+
   #noteSending(): void {
-    if (this.#forbidden) throw new Error("This attempt has been given up, so it cannot complete the run");
+    this.#requireAllowed();
     this.mayHaveSucceeded = true;
   }
+}
+
+/** Tries a transaction again while it is only the run's row that is in its way. */
+async function despiteConflicts<T>(transact: () => Promise<T>, onFailure?: () => void): Promise<T> {
+  for (let tried = 1; ; tried++) {
+    try {
+      return await transact();
+    } catch (thrown) {
+      onFailure?.();
+      const error = thrown instanceof ClosingFailed ? explain(thrown.cause) : thrown;
+      if (!(error instanceof RunBusy) || tried === tries) throw error;
+    }
+  }
+}
+
+/** A transaction of the handler's own client, with `close` as its last statement. */
+async function closedWith<Tx, T>(
+  adapter: Adapter<Tx>,
+  work: (tx: Tx) => T,
+  close: (tx: Queryable, result: Awaited<T>) => Promise<void>,
+): Promise<Awaited<T>> {
+  let closed: { result: Awaited<T> } | undefined;
+  await adapter.transaction(async (tx) => {
+    closed = undefined;
+    const result = await work(tx);
+    await close(adapter.queryable(tx), result).catch((cause: unknown) => {
+      throw explain(cause);
+    });
+    closed = { result };
+  });
+  if (closed === undefined)
+    throw new Error("The adapter's transaction resolved although its work did not; it must rethrow");
+  return closed.result;
+}
+
+/** Fails a transaction of the handler's own, by a lease that no run has, so that catching our error cannot commit it. */
+function spoil(tx: Queryable): Promise<void> {
+  const none = "00000000-0000-0000-0000-000000000000";
+  return completeRun(tx, { id: none, lease: none }).catch(() => {});
 }
 
 function explain(cause: unknown): unknown {

@@ -1,4 +1,5 @@
-import type { Database, Queries } from "../../../libs/shared/database/database.ts";
+import type { Database, Queries, Transaction } from "../../../libs/shared/database/database.ts";
+import type { Adapter } from "../../../libs/shared/database/queryable.ts";
 import type { Logger } from "../../../libs/shared/log.ts";
 import type { WorkspaceRecords } from "../../../libs/shared/workspaces/records.ts";
 import type { Schedules } from "../library/library.ts";
@@ -6,18 +7,22 @@ import { type Ending, refusal } from "../runs/ending.ts";
 import type { Grant } from "../runs/start.ts";
 import { isOccurrence, toDate, type Trigger } from "../schedules/run-record.ts";
 import type { Completion } from "./completion.ts";
-import type { BatchRun, Run, RunFacts } from "./handler.ts";
+import type { BatchRun, Run, RunFacts, Writes } from "./handler.ts";
+import type { Save, Steps } from "./handler-steps.ts";
 
 export interface HandlerTools {
   /** A pool apart from the worker's own, so that handlers cannot starve the renewal of their leases. */
   db: Database;
   schedules: Schedules;
   workspaces: WorkspaceRecords;
+  /** For tests: told of each checkpoint, and of an effect before its checkpoint. What it throws ends the attempt. */
+  afterProgress?: (name: string, state: "unsaved" | "saved") => void;
 }
 
 interface Source {
   readonly signal: AbortSignal;
   readonly completion: Completion;
+  readonly steps: Steps;
   readonly db: Pick<Database, "pool">;
   logOf(grant: Grant): Logger;
 }
@@ -27,6 +32,7 @@ class Facts implements RunFacts<unknown> {
   readonly id: string;
   readonly workspaceId: string;
   readonly scheduleId: string;
+  readonly kind: string;
   readonly recordId: string;
   readonly occurrenceTime: Date;
   readonly localTime: string;
@@ -52,6 +58,7 @@ class Facts implements RunFacts<unknown> {
     this.id = grant.id;
     this.workspaceId = grant.workspaceId;
     this.scheduleId = grant.scheduleId;
+    this.kind = grant.kind;
     this.recordId = grant.recordId;
     this.occurrenceTime = new Date(grant.occurrenceTime);
     this.localTime = grant.localTime;
@@ -87,6 +94,10 @@ class Facts implements RunFacts<unknown> {
 export class HandlerRun extends Facts implements Run<unknown> {
   declare readonly db: Queries;
   readonly commit: Run["commit"] = (work) => this.#source.completion.commit(work);
+  readonly step: Run["step"] = (name, work) => this.#source.steps.step(name, this.#save(), work) as never;
+  readonly loop: Run["loop"] = (name, work) => this.#source.steps.loop(name, this.#save(), work) as never;
+  readonly effect: Run["effect"] = (name, work) => this.#source.steps.effect(name, this.#save(), work) as never;
+  readonly using: Run["using"] = (adapter) => writesWith(this.#source, adapter);
   readonly completeIn: Run["completeIn"] = (tx) => this.#source.completion.completeIn(tx);
   readonly #source: Source;
 
@@ -96,11 +107,24 @@ export class HandlerRun extends Facts implements Run<unknown> {
     Object.defineProperty(this, "db", HandlerRun.#dbProperty);
   }
 
+  #save(): Save<Transaction> {
+    return (work) => this.#source.completion.save(work);
+  }
+
   static readonly #dbProperty: PropertyDescriptor = {
     enumerable: true,
     get(this: HandlerRun) {
       return this.#source.db.pool;
     },
+  };
+}
+
+function writesWith<Tx>(source: Source, adapter: Adapter<Tx>): Writes<Tx> {
+  const save: Save<Tx> = (work) => source.completion.saveWith(adapter, work);
+  return {
+    commit: (work) => source.completion.commitWith(adapter, work),
+    step: (name, work) => source.steps.step(name, save, work) as never,
+    loop: (name, work) => source.steps.loop(name, save, work) as never,
   };
 }
 

@@ -1,12 +1,13 @@
 import { DateTime } from "luxon";
 import type { Queries, Transaction } from "../../../libs/shared/database/database.ts";
-import type { Queryable } from "../../../libs/shared/database/queryable.ts";
+import type { Adapter, Queryable } from "../../../libs/shared/database/queryable.ts";
 import type { Logger } from "../../../libs/shared/log.ts";
 import type { WorkspaceRecords } from "../../../libs/shared/workspaces/records.ts";
 import type { KindSettings } from "../kinds/kind.ts";
 import type { Schedules } from "../library/library.ts";
 import type { Trigger } from "../schedules/run-record.ts";
 import type { Payload } from "../schedules/schedule.ts";
+import type { Stored } from "./handler-results.ts";
 
 /** A type of work, as the config declares it. */
 export interface KindOptions<Parsed = unknown> extends KindSettings<Parsed> {
@@ -25,6 +26,7 @@ export interface RunFacts<Parsed = Payload> {
   readonly id: string;
   readonly workspaceId: string;
   readonly scheduleId: string;
+  readonly kind: string;
   /** Empty when the schedule has none. */
   readonly recordId: string;
   readonly occurrenceTime: Date;
@@ -61,17 +63,44 @@ export interface BatchRun<Parsed = Payload> extends RunFacts<Parsed> {
   readonly refuse: (code: string, message: string) => void;
 }
 
-/** What a handler is given. */
-export interface Run<Parsed = Payload> extends RunFacts<Parsed> {
-  /** For reading before the commit. Not usable inside it, and what is written here is not exactly-once. */
-  readonly db: Queries;
+/** The ways to write exactly once, in transactions of the type `Tx`. */
+export interface Writes<Tx> {
   /**
    * Runs `work` in one transaction with the run's success, so that what it writes happens exactly once. If the lease
    * was lost or the run deleted, it rolls back and throws. `work` may be called again after a conflict. A commit that
    * fails decides the attempt even if its error is caught, unless a later one succeeds.
    */
-  readonly commit: <T>(work: (tx: Transaction) => Promise<T>) => Promise<T>;
-  /** The same, as the last step of a transaction that the handler opened with its own client, and then commits. */
+  readonly commit: <T>(work: (tx: Tx) => T) => Promise<Awaited<T>>;
+  /**
+   * Runs `work` in one transaction with a checkpoint. A later attempt gets the stored result, which is JSON of up to
+   * 64 KiB, and does not call `work` again. Steps run one at a time, and each has a name of its own. One that fails decides
+   * the attempt even if its error is caught, unless it is called again and succeeds.
+   */
+  readonly step: <T>(name: string, work: (tx: Tx) => T) => Promise<Stored<Awaited<T>>>;
+  /**
+   * A step in pages, each with its own transaction. `work` gets undefined at first, and then the cursor that it last
+   * returned. Undefined or null ends the loop.
+   */
+  readonly loop: <Cursor = string>(
+    name: string,
+    work: (tx: Tx, cursor: Stored<Cursor> | undefined) => Next<Cursor> | PromiseLike<Next<Cursor>>,
+  ) => Promise<void>;
+}
+
+type Next<Cursor> = Cursor | null | undefined | void;
+
+/** What a handler is given. */
+export interface Run<Parsed = Payload> extends RunFacts<Parsed>, Writes<Transaction> {
+  /** For reading outside a commit or a step. Not usable inside one, and what is written here is not exactly-once. */
+  readonly db: Queries;
+  /**
+   * A step for a call outside the database. It is made at least once, and is remembered when it returns. `key` is a UUID
+   * that is the same in every attempt: send it as the idempotency key.
+   */
+  readonly effect: <T>(name: string, work: (key: string) => T) => Promise<Stored<Awaited<T>>>;
+  /** `commit`, `step` and `loop`, in transactions of your own client. */
+  readonly using: <Tx>(adapter: Adapter<Tx>) => Writes<Tx>;
+  /** Like `commit`, as the last statement of a transaction that the handler opened with its own client, and then commits. */
   readonly completeIn: (tx: Queryable) => Promise<void>;
 }
 

@@ -3,13 +3,14 @@ import type { Logger } from "../../../libs/shared/log.ts";
 import type { Shares } from "../../../libs/shared/shares.ts";
 import { sleep, within } from "../../../libs/shared/waiting.ts";
 import { hasRateLimit, type Kind, runsPerCall } from "../kinds/kind.ts";
-import { type Ending, interruption, unstarted } from "../runs/ending.ts";
+import { type Ending, handOver, interruption, unstarted } from "../runs/ending.ts";
 import type { StartTime } from "../runs/limits/starts.ts";
 import type { StartRequest } from "../runs/start.ts";
 import type { RunStore } from "../runs/store.ts";
 import { Attempt } from "./attempt.ts";
 import { type Call, Capacity } from "./capacity.ts";
 import type { HandlerTools } from "./handler-run.ts";
+import type { WorkerState } from "./handler-turn.ts";
 import { LeaseKeeper } from "./lease-keeper.ts";
 import { type Leased, type Message, type Offered, Recorder } from "./recorder.ts";
 import { BatchTimeLimit, partsAfter } from "./splitting.ts";
@@ -33,8 +34,10 @@ export interface WorkerContext {
 export interface RunnerListener {
   /** It may have room for more. */
   onRoom(): void;
-  /** A run has ended that its schedule was waiting for. */
+  /** A run has ended that its schedule was waiting for, or has been handed over. */
   onRelease(workspaceId: string): void;
+  /** Whether a workspace other than this one has work due that this worker could claim. */
+  hasOthersDue(workspaceId: string): boolean;
 }
 
 /** Outcomes that may wait to be recorded before no more runs are taken, and suspects that may wait before more are dropped. */
@@ -57,6 +60,7 @@ export class KindRunner {
   readonly #leases: LeaseKeeper;
   readonly #timeLimit: BatchTimeLimit | undefined;
   readonly #suspects = new Set<string>();
+  readonly #state: WorkerState;
   #tasks = 0;
   #drained: PromiseWithResolvers<void> | undefined;
   #unrecorded = 0;
@@ -75,6 +79,10 @@ export class KindRunner {
     this.#listener = listener;
     this.#runsPerCall = runsPerCall(kind);
     this.#leases = new LeaseKeeper(context.store, kind, (error) => this.recorder.noteFailure(error));
+    this.#state = {
+      stopping: context.stopping,
+      othersWait: (workspaceId) => this.capacity.roomToLease(0) === 0 && listener.hasOthersDue(workspaceId),
+    };
     this.#timeLimit = this.#runsPerCall > 1 ? new BatchTimeLimit() : undefined;
   }
 
@@ -217,6 +225,7 @@ export class KindRunner {
       this.#context.tools,
       this.log,
       this.#timeLimit?.msFor(runs),
+      this.#state,
     );
     this.#leases.keep(runs, attempt);
     const ending = await attempt.ending;
@@ -252,7 +261,7 @@ export class KindRunner {
       } catch (error) {
         this.#giveUpOn(run.grant.id, run.message, `the outcome could not be recorded: ${messageOf(error)}`);
       }
-      if (run.grant.watched) this.#listener.onRelease(run.grant.workspaceId);
+      if (run.grant.watched || ending === handOver) this.#listener.onRelease(run.grant.workspaceId);
     });
     for (const each of recording) await each;
     this.#unrecorded -= runs.length;

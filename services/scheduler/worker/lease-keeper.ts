@@ -52,6 +52,8 @@ export class LeaseKeeper {
       this.#timer = undefined;
     }
     const now = performance.now();
+    // A checkpoint renews the lease too. A quick loop keeps its row locked so much that other renewals could all miss it.
+    for (const kept of this.#kept.values()) kept.renewedAt = Math.max(kept.renewedAt, kept.attempt?.progressedAt ?? 0);
     const due = [...this.#kept].filter(
       ([, { attempt, renewedAt }]) => attempt?.completion.state !== "committed" && now - renewedAt > this.#leaseMs / 4,
     );

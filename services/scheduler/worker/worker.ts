@@ -64,7 +64,7 @@ export function consumeKinds(
     stopped: stopped.signal,
   };
   const consumers = new Map<string, StreamConsumer>();
-  const runners = kinds.map(
+  const runners: KindRunner[] = kinds.map(
     (kind) =>
       new KindRunner(context, kind, {
         onRoom() {
@@ -73,6 +73,7 @@ export function consumeKinds(
           for (const { name } of context.slots ? kinds : [kind]) dispatcher.noteRoom(name);
         },
         onRelease: (workspaceId) => dispatcher.noteDue(kind.name, workspaceId),
+        hasOthersDue: (workspaceId) => dispatcher.hasOthersDue(kind.name, workspaceId),
       }),
   );
   const { direct = [], stream = [] } = Object.groupBy(runners, ({ kind }) => kind.delivery);

@@ -13,7 +13,7 @@ import { RetryStopped, Stopped } from "../parts/obstacles.tsx";
 import { scopeOfRuns } from "../parts/scope.tsx";
 import { Ago, msOf, Time, tookOf } from "../time.tsx";
 import { count, threwAfterCommit, triggerInWords } from "../words.ts";
-import { retryable } from "./runs.tsx";
+import { progressOf, retryable } from "./runs.tsx";
 
 export function RunPage(): ReactNode {
   const { workspace = "", id = "" } = useParameters();
@@ -63,11 +63,17 @@ export function RunPage(): ReactNode {
               Retry
             </Action>
           )}
-          {status === RunStatus.QUEUED && (
+          {(status === RunStatus.QUEUED || (status === RunStatus.RUNNING && run.steps.length > 0)) && (
             <Action
               icon={Ban}
               look="plain"
-              dialog={<JobDialog action="cancel" scope={scope} countIt={() => countCancel(filters)} />}
+              dialog={
+                <JobDialog
+                  action="cancel"
+                  scope={scope}
+                  countIt={() => countCancel(filters, [RunStatus.QUEUED, RunStatus.RUNNING])}
+                />
+              }
             >
               Cancel
             </Action>
@@ -90,6 +96,11 @@ export function RunPage(): ReactNode {
           <p>Its commit stands, but the handler then threw, so the rest of its work may be undone.</p>
           <pre>{run.errorDetail}</pre>
         </Notice>
+      )}
+      {run.steps.length > 0 && (
+        <Card title="Steps" aside={run.steps.length === 100 && "The last 100"}>
+          <Steps run={run} />
+        </Card>
       )}
       <div className="columns">
         <Card
@@ -116,6 +127,23 @@ export function RunPage(): ReactNode {
         </Card>
       </div>
     </Page>
+  );
+}
+
+function Steps({ run }: { run: Run }): ReactNode {
+  return (
+    <ol className="attempts">
+      {run.steps.map((step) => (
+        <li key={step.name}>
+          <div>
+            <strong dir="auto">{step.name}</strong> <code className="tag">{step.type}</code> {progressOf(step)}
+            <span className="faint">
+              <Time at={step.saveTime} zone={run.timeZone} seconds />
+            </span>
+          </div>
+        </li>
+      ))}
+    </ol>
   );
 }
 

@@ -194,6 +194,11 @@ export function errorOf({ errorDetail, outcomeMessage }: Run): string {
   return (errorDetail || outcomeMessage).split("\n", 1)[0]?.slice(0, 300) ?? "";
 }
 
+export function progressOf({ type, done, pages }: Run["steps"][number]): string {
+  if (type !== "loop") return "done";
+  return done ? `done in ${count(pages, "page")}` : `${count(pages, "page")} so far`;
+}
+
 /** A run, with what would keep it from starting. */
 type Listed = Run & { obstacles: Obstacle[] };
 
@@ -211,7 +216,11 @@ const columns: ColumnOf<Listed>[] = [
     sort: "wide",
     cell(run) {
       const trigger = run.trigger !== RunTrigger.SCHEDULE && triggerInWords(run.trigger).toLowerCase();
-      const facts = [run.kind, run.attempts > 1 && count(run.attempts, "attempt"), trigger].filter(Boolean).join(" · ");
+      const step = run.status === RunStatus.SUCCEEDED ? undefined : run.steps.at(-1);
+      const progress = step && `${step.name}: ${progressOf(step)}`;
+      const facts = [run.kind, run.attempts > 1 && count(run.attempts, "attempt"), trigger, progress]
+        .filter(Boolean)
+        .join(" · ");
       return errorOf(run) ? <Lines first={errorOf(run)} second={facts} /> : <span className="faint">{facts}</span>;
     },
   },

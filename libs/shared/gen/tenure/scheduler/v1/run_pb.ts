@@ -12,7 +12,7 @@ import type { Message, UnknownEnum } from "@bufbuild/protobuf";
  * Describes the file tenure/scheduler/v1/run.proto.
  */
 export const file_tenure_scheduler_v1_run: GenFile = /*@__PURE__*/
-  fileDesc("Ch10ZW51cmUvc2NoZWR1bGVyL3YxL3J1bi5wcm90bxITdGVudXJlLnNjaGVkdWxlci52MSKiBQoDUnVuEgoKAmlkGAEgASgJEhQKDHdvcmtzcGFjZV9pZBgCIAEoCRITCgtzY2hlZHVsZV9pZBgDIAEoCRIMCgRraW5kGAQgASgJEjMKD29jY3VycmVuY2VfdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEgoKbG9jYWxfdGltZRgGIAEoCRI4ChRza2lwcGVkX3Rocm91Z2hfdGltZRgHIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLgoGc3RhdHVzGAggASgOMh4udGVudXJlLnNjaGVkdWxlci52MS5SdW5TdGF0dXMSMAoHdHJpZ2dlchgJIAEoDjIfLnRlbnVyZS5zY2hlZHVsZXIudjEuUnVuVHJpZ2dlchIUCgxyZXF1ZXN0ZWRfYnkYCiABKAkSEAoIYXR0ZW1wdHMYCyABKAUSLgoKc3RhcnRfdGltZRgMIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLwoLZmluaXNoX3RpbWUYDSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEi4KCnJldHJ5X3RpbWUYDiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhQKDG91dGNvbWVfY29kZRgPIAEoCRIXCg9vdXRjb21lX21lc3NhZ2UYECABKAkSFAoMZXJyb3JfZGV0YWlsGBEgASgJEjEKDXByZXZpb3VzX3RpbWUYEiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEi0KCW5leHRfdGltZRgTIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEQoJdGltZV96b25lGBQgASgJKtEBCglSdW5TdGF0dXMSGgoWUlVOX1NUQVRVU19VTlNQRUNJRklFRBAAEhUKEVJVTl9TVEFUVVNfUVVFVUVEEAESFgoSUlVOX1NUQVRVU19SVU5OSU5HEAISGAoUUlVOX1NUQVRVU19TVUNDRUVERUQQAxIWChJSVU5fU1RBVFVTX1JFRlVTRUQQBBIVChFSVU5fU1RBVFVTX0ZBSUxFRBAFEhYKElJVTl9TVEFUVVNfU0tJUFBFRBAGEhgKFFJVTl9TVEFUVVNfQ0FOQ0VMTEVEEAcqjAEKClJ1blRyaWdnZXISGwoXUlVOX1RSSUdHRVJfVU5TUEVDSUZJRUQQABIYChRSVU5fVFJJR0dFUl9TQ0hFRFVMRRABEhYKElJVTl9UUklHR0VSX01BTlVBTBACEhgKFFJVTl9UUklHR0VSX0JBQ0tGSUxMEAMSFQoRUlVOX1RSSUdHRVJfUkVUUlkQBGIGcHJvdG8z", [file_google_protobuf_timestamp]);
+  fileDesc("Ch10ZW51cmUvc2NoZWR1bGVyL3YxL3J1bi5wcm90bxITdGVudXJlLnNjaGVkdWxlci52MSLPBQoDUnVuEgoKAmlkGAEgASgJEhQKDHdvcmtzcGFjZV9pZBgCIAEoCRITCgtzY2hlZHVsZV9pZBgDIAEoCRIMCgRraW5kGAQgASgJEjMKD29jY3VycmVuY2VfdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEgoKbG9jYWxfdGltZRgGIAEoCRI4ChRza2lwcGVkX3Rocm91Z2hfdGltZRgHIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLgoGc3RhdHVzGAggASgOMh4udGVudXJlLnNjaGVkdWxlci52MS5SdW5TdGF0dXMSMAoHdHJpZ2dlchgJIAEoDjIfLnRlbnVyZS5zY2hlZHVsZXIudjEuUnVuVHJpZ2dlchIUCgxyZXF1ZXN0ZWRfYnkYCiABKAkSEAoIYXR0ZW1wdHMYCyABKAUSLgoKc3RhcnRfdGltZRgMIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLwoLZmluaXNoX3RpbWUYDSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEi4KCnJldHJ5X3RpbWUYDiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhQKDG91dGNvbWVfY29kZRgPIAEoCRIXCg9vdXRjb21lX21lc3NhZ2UYECABKAkSFAoMZXJyb3JfZGV0YWlsGBEgASgJEjEKDXByZXZpb3VzX3RpbWUYEiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEi0KCW5leHRfdGltZRgTIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEQoJdGltZV96b25lGBQgASgJEisKBXN0ZXBzGBUgAygLMhwudGVudXJlLnNjaGVkdWxlci52MS5SdW5TdGVwInEKB1J1blN0ZXASDAoEbmFtZRgBIAEoCRIMCgR0eXBlGAIgASgJEgwKBGRvbmUYAyABKAgSDQoFcGFnZXMYBCABKAUSLQoJc2F2ZV90aW1lGAUgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcCrRAQoJUnVuU3RhdHVzEhoKFlJVTl9TVEFUVVNfVU5TUEVDSUZJRUQQABIVChFSVU5fU1RBVFVTX1FVRVVFRBABEhYKElJVTl9TVEFUVVNfUlVOTklORxACEhgKFFJVTl9TVEFUVVNfU1VDQ0VFREVEEAMSFgoSUlVOX1NUQVRVU19SRUZVU0VEEAQSFQoRUlVOX1NUQVRVU19GQUlMRUQQBRIWChJSVU5fU1RBVFVTX1NLSVBQRUQQBhIYChRSVU5fU1RBVFVTX0NBTkNFTExFRBAHKowBCgpSdW5UcmlnZ2VyEhsKF1JVTl9UUklHR0VSX1VOU1BFQ0lGSUVEEAASGAoUUlVOX1RSSUdHRVJfU0NIRURVTEUQARIWChJSVU5fVFJJR0dFUl9NQU5VQUwQAhIYChRSVU5fVFJJR0dFUl9CQUNLRklMTBADEhUKEVJVTl9UUklHR0VSX1JFVFJZEARiBnByb3RvMw", [file_google_protobuf_timestamp]);
 
 /**
  * One row of a schedule's history.
@@ -109,9 +109,9 @@ export type Run = Message<"tenure.scheduler.v1.Run"> & {
   retryTime?: Timestamp | undefined;
 
   /**
-   * A refusal's own code; `error`, `timeout`, `lease_lost` or `interrupted` after a fault; `missed`, `paused`,
-   * `awaiting_resume`, `retimed` or `deleted` for a skipped range; `cancelled`. Empty for a success, unless it is
-   * `threw_after_commit`.
+   * A refusal's own code; `error`, `timeout`, `lease_lost`, `interrupted` or `steps_changed` after a fault; `missed`,
+   * `paused`, `suspended`, `awaiting_resume`, `retimed` or `deleted` for a skipped range; `cancelled`; `handed_over` for a
+   * run that goes on from its last step. Empty for a success, unless it is `threw_after_commit`.
    *
    * @generated from field: string outcome_code = 15;
    */
@@ -150,6 +150,13 @@ export type Run = Message<"tenure.scheduler.v1.Run"> & {
    * @generated from field: string time_zone = 20;
    */
   timeZone: string;
+
+  /**
+   * The last 100 steps that it has saved, oldest first. Empty for a handler that has none.
+   *
+   * @generated from field: repeated tenure.scheduler.v1.RunStep steps = 21;
+   */
+  steps: RunStep[];
 };
 
 /**
@@ -158,6 +165,53 @@ export type Run = Message<"tenure.scheduler.v1.Run"> & {
  */
 export const RunSchema: GenMessage<Run> = /*@__PURE__*/
   messageDesc(file_tenure_scheduler_v1_run, 0);
+
+/**
+ * How far one step of a run has come. What it returned is not shown to anybody.
+ *
+ * @generated from message tenure.scheduler.v1.RunStep
+ */
+export type RunStep = Message<"tenure.scheduler.v1.RunStep"> & {
+  /**
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * `step`, `loop` or `effect`.
+   *
+   * @generated from field: string type = 2;
+   */
+  type: string;
+
+  /**
+   * False for a loop that has pages left.
+   *
+   * @generated from field: bool done = 3;
+   */
+  done: boolean;
+
+  /**
+   * The pages that a loop has committed; 1 for any other step.
+   *
+   * @generated from field: int32 pages = 4;
+   */
+  pages: number;
+
+  /**
+   * When it last made progress.
+   *
+   * @generated from field: google.protobuf.Timestamp save_time = 5;
+   */
+  saveTime?: Timestamp | undefined;
+};
+
+/**
+ * Describes the message tenure.scheduler.v1.RunStep.
+ * Use `create(RunStepSchema)` to create a new message.
+ */
+export const RunStepSchema: GenMessage<RunStep> = /*@__PURE__*/
+  messageDesc(file_tenure_scheduler_v1_run, 1);
 
 /**
  * @generated from enum tenure.scheduler.v1.RunStatus
@@ -205,7 +259,7 @@ export const RunStatus = {
   SKIPPED: 6,
 
   /**
-   * An operator took it out of the queue. It can be retried.
+   * An operator took it out of the queue, or stopped it between steps. It can be retried.
    *
    * @generated from enum value: RUN_STATUS_CANCELLED = 7;
    */

@@ -1,0 +1,48 @@
+import pg from "pg";
+import { onTestFinished } from "vitest";
+import type { Adapter } from "../../../libs/shared/database/queryable.ts";
+import { type Run, sql, type Transaction } from "../../../sdk/index.ts";
+import { insertEffect, type Scene } from "../dispatch/support/scene.ts";
+
+/** The work of a step that writes one row of `effects`, and returns its note. */
+export const noting = (run: Run<unknown>, note: string) => async (tx: Transaction) => {
+  await tx.query(insertEffect(run, note));
+  return note;
+};
+
+/** The work of a loop that writes `p0`, `p1` and so on. `before` is awaited in each page. */
+export const paging =
+  (run: Run<unknown>, pages: number, before?: (page: number) => unknown) =>
+  async (tx: Transaction, page = 0) => {
+    await before?.(page);
+    await tx.query(insertEffect(run, `p${page}`));
+    return page + 1 < pages ? page + 1 : null;
+  };
+
+export const pagesTo = (count: number) => Array.from({ length: count }, (_, page) => `p${page}`);
+
+export const storedSteps = (scene: Scene) =>
+  scene.rows(sql.unsafe`select name, pages, done from tenure.steps order by run_id, ordinal`);
+
+/** A handler's own client: a plain pg pool. */
+export function ownClient(scene: Scene, begin = "begin"): Adapter<pg.PoolClient> {
+  const pool = new pg.Pool({ connectionString: scene.env.TENURE_DATABASE_URL, max: 3 }).on("error", () => {});
+  onTestFinished(() => pool.end());
+  return {
+    async transaction(work) {
+      const client = await pool.connect();
+      try {
+        await client.query(begin);
+        const result = await work(client);
+        await client.query("commit");
+        return result;
+      } catch (error) {
+        await client.query("rollback");
+        throw error;
+      } finally {
+        client.release();
+      }
+    },
+    queryable: (client) => client,
+  };
+}
