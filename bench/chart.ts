@@ -2,7 +2,7 @@ import { median } from "./harness/statistics.ts";
 import type { Results } from "./measurements.ts";
 import { burstLabels } from "./report.ts";
 
-const names = ["batch", "commit", "bullmq-row", "graphile-worker-row", "pg-boss-row"] as const;
+const names = ["batch", "commit", "bullmq-row", "graphile-worker-row", "pg-boss-row", "dbos-row"] as const;
 const [width, left, barSpace, rowHeight, top] = [720, 190, 450, 34, 48];
 
 /** An SVG of the burst that writes a row for each run: a bar for each median, and a line from the least to the greatest. */

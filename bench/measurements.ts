@@ -1,4 +1,5 @@
 import { measureFloor, measurePeer } from "./peers/measure.ts";
+import { type Layout, throughStream, twentyWorkers } from "./tenure/deployment.ts";
 import { besideBlockedCalls, besideCostlyRules, besideHugeRequests } from "./workloads/calls.ts";
 import { consoleScreens } from "./workloads/console.ts";
 import { firstBurst } from "./workloads/first-burst.ts";
@@ -19,14 +20,20 @@ export const measurements = {
   commit: (count: number) => firstBurst(count / 2, "commit"),
   batch: (count: number) => firstBurst(count / 2, "batch"),
   "bullmq-row": (count: number) => measurePeer("bullmq", count / 2, "row"),
+  "commit-stream": (count: number) => firstBurst(count / 2, "commit", throughStream),
+  "batch-stream": (count: number) => firstBurst(count / 2, "batch", throughStream),
+  "commit-twenty": (count: number) => firstBurst(count / 2, "commit", twentyWorkers),
+  "dbos-row": (count: number) => measurePeer("dbos", count / 2, "row"),
   "graphile-worker-row": (count: number) => measurePeer("graphile-worker", count / 2, "row"),
   "pg-boss-row": (count: number) => measurePeer("pg-boss", count / 2, "row"),
-  "commit-distant": (count: number) => firstBurst(count / 2, "commit", true),
-  "batch-distant": (count: number) => firstBurst(count / 2, "batch", true),
+  "commit-distant": (count: number) => firstBurst(count / 2, "commit", { isDistant: true }),
+  "batch-distant": (count: number) => firstBurst(count / 2, "batch", { isDistant: true }),
   "bullmq-distant": (count: number) => measurePeer("bullmq", count / 2, "row", true),
   tenure: (count: number) => firstBurst(count, "no-op"),
   tuned: (count: number) => firstBurst(count, "no-op-tuned"),
   bullmq: (count: number) => measurePeer("bullmq", count),
+  stream: (count: number) => firstBurst(count, "no-op", throughStream),
+  twenty: (count: number) => firstBurst(count, "no-op", twentyWorkers),
   floor: (count: number) => measureFloor(count),
   "graphile-worker": (count: number) => measurePeer("graphile-worker", count),
   "pg-boss": (count: number) => measurePeer("pg-boss", count),
@@ -39,6 +46,8 @@ export const measurements = {
   snapshot: (count: number) => besideOpenSnapshot(Math.ceil(count * 0.006)),
   "rate-limit": () => underRateLimit(),
   fairness: (count: number) => behindBusyWorkspace(count),
+  "fairness-stream": (count: number) => fairnessIn(count, throughStream),
+  "fairness-twenty": (count: number) => fairnessIn(count, twentyWorkers),
   stalled: (count: number) => besideStalledKind(count, Math.min(10, Math.ceil(count / 1000))),
   neighbours: async () => ({
     lockedTable: await besideLockedTable(),
@@ -49,7 +58,13 @@ export const measurements = {
     blockedCalls: await besideBlockedCalls(),
   }),
   idle: (count: number) => idle(count * 10),
+  "idle-twenty": (count: number) => idle(count * 10, twentyWorkers),
 };
+
+/** A quiet workspace's wait behind a busy one, and behind slow handlers. */
+async function fairnessIn(count: number, layout: Layout): Promise<{ busy: number; slow: number }> {
+  return { busy: (await behindBusyWorkspace(count, layout)).waitMs, slow: await behindSlowHandlers(layout) };
+}
 
 export type Name = keyof typeof measurements;
 

@@ -6,6 +6,10 @@ export const burstLabels = {
   batch: "Tenure, batchHandler",
   commit: "Tenure, run.commit",
   "bullmq-row": "BullMQ on Redis, one row",
+  "batch-stream": "Tenure through NATS, batchHandler",
+  "commit-stream": "Tenure through NATS, run.commit",
+  "commit-twenty": "Tenure, run.commit, twenty workers",
+  "dbos-row": "DBOS, one row",
   "graphile-worker-row": "graphile-worker, one row",
   "pg-boss-row": "pg-boss, one row",
   "batch-distant": "Tenure, batchHandler, 1 ms away",
@@ -14,6 +18,8 @@ export const burstLabels = {
   floor: "Bare pipeline (the floor), no-op",
   tenure: "Tenure, no-op",
   tuned: "Tenure, no-op, concurrency 1,000",
+  stream: "Tenure through NATS, no-op",
+  twenty: "Tenure, no-op, twenty workers",
   bullmq: "BullMQ on Redis, no-op",
   "graphile-worker": "graphile-worker, no-op",
   "pg-boss": "pg-boss, no-op",
@@ -72,12 +78,22 @@ function checksOf(results: Results): Check[] {
     const what = `${burstLabels[one]}, against ${burstLabels[other]}`;
     return { what, values: ratios(results[one], results[other], rate), ...times, atLeast };
   };
+  const fairnessChecks = (how: string, rounds: Results["fairness-stream"]): Check[] => [
+    { what: `A wait beside a busy workspace, ${how}`, values: rounds.map(({ busy }) => busy), ...ms, atMost: 2000 },
+    { what: `A wait behind 10 s handlers, ${how}`, values: rounds.map(({ slow }) => slow), ...ms, atMost: 2000 },
+  ];
   return [
-    against("commit", "bullmq-row", 1),
-    against("batch", "bullmq-row", 2.5),
+    against("commit", "bullmq-row", 1.2),
+    against("batch", "bullmq-row", 4.5),
+    against("commit", "dbos-row"),
+    against("commit-stream", "bullmq-row", 1),
+    against("batch-stream", "bullmq-row", 4),
+    against("commit-twenty", "commit"),
     against("commit-distant", "bullmq-distant"),
     against("batch-distant", "bullmq-distant", 2.5),
-    against("tenure", "bullmq", 1.5),
+    against("tenure", "bullmq", 1.8),
+    against("stream", "bullmq", 1.5),
+    against("twenty", "tenure"),
     against("tuned", "bullmq", 2),
     against("tenure", "pg-boss", 8),
     { what: "One schedule catching up", values: results["catch-up"], unit: " a second", digits: 0, atLeast: 150 },
@@ -118,6 +134,8 @@ function checksOf(results: Results): Check[] {
       ...ms,
       atMost: 2000,
     },
+    ...fairnessChecks("through NATS", results["fairness-stream"]),
+    ...fairnessChecks("with twenty workers", results["fairness-twenty"]),
     {
       what: "Handlers that the busy one keeps busy",
       values: fairness.map((each) => each.busyShare * 100),
@@ -138,6 +156,13 @@ function checksOf(results: Results): Check[] {
       digits: 2,
       atMost: 1,
     },
+    {
+      what: "The same with twenty workers",
+      values: results["idle-twenty"].map((each) => each.cpuShare * 100),
+      unit: "% of a core",
+      digits: 2,
+    },
+    { what: "From launch to ready", values: results.idle.map((each) => each.readyMs), ...ms, atMost: 2000 },
     {
       what: "Lateness when idle, p99 of all rounds",
       values: p99(results.idle.map((each) => each.lateness)),

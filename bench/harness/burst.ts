@@ -39,9 +39,9 @@ export async function sleepUntil(time: number): Promise<void> {
   await sleep(time - Date.now());
 }
 
-/** Polls until `condition` holds, for a minute at most. */
-export async function until(condition: () => Promise<boolean>): Promise<void> {
-  for (const limit = Date.now() + 60_000; !(await condition()); await sleep(10))
+/** Polls until `condition` holds, for a minute at most unless it is given longer. */
+export async function until(condition: () => Promise<boolean> | boolean, minutes = 1): Promise<void> {
+  for (const limit = Date.now() + minutes * 60_000; !(await condition()); await sleep(10))
     assert(Date.now() < limit, "Gave up waiting");
 }
 
@@ -60,9 +60,10 @@ export async function timeBurst(
   return { runsPerSecond: count / seconds, cpuSeconds: sum(Object.values(cpuByProcess)), cpuByProcess };
 }
 
-export async function stopAndCheckTally(worker: Child, count: number): Promise<void> {
-  await worker.stop();
-  assert.equal((await worker.heard<{ once: number }>("tally")).once, count, "Every occurrence must run exactly once");
+export async function stopAndCheckTally(workers: readonly Child[], count: number): Promise<void> {
+  await Promise.all(workers.map((worker) => worker.stop()));
+  const tallies = await Promise.all(workers.map((worker) => worker.heard<{ once: number }>("tally")));
+  assert.equal(sum(tallies.map(({ once }) => once)), count, "Every occurrence must run exactly once");
 }
 
 export async function checkEffects(sql: pg.Client, count: number): Promise<void> {

@@ -10,6 +10,8 @@ export interface Child extends AsyncDisposable {
   pid: number;
   /** The first line with this `event`, or with this log message. Fails if the process ends without one. */
   heard<Facts = object>(event: string): Promise<Facts & { at: number }>;
+  /** How many runs it has said that it did. */
+  runs(): number;
   stop(signal?: NodeJS.Signals): Promise<void>;
 }
 
@@ -23,6 +25,7 @@ export function startChild(program: URL, args: readonly (string | number)[], env
   const lines = new Map<string, unknown>();
   const news = new EventEmitter();
   let ended = false;
+  let runs = 0;
   const closed = once(child, "close").then(() => {
     ended = true;
     news.emit("news");
@@ -32,9 +35,11 @@ export function startChild(program: URL, args: readonly (string | number)[], env
       event?: string;
       msg?: string;
       level?: number;
+      runs?: number;
     };
     if ((entry.level ?? 0) >= 40) console.error(line);
     const name = entry.event ?? entry.msg ?? "";
+    if (name === "progress") runs = entry.runs ?? 0;
     if (!lines.has(name)) lines.set(name, entry);
     news.emit("news");
   });
@@ -52,6 +57,7 @@ export function startChild(program: URL, args: readonly (string | number)[], env
       if (!lines.has(event)) throw new Error(`${fileURLToPath(program)} ended before it said "${event}"`);
       return lines.get(event) as Facts & { at: number };
     },
+    runs: () => runs,
     stop,
     [Symbol.asyncDispose]: () => stop(),
   };

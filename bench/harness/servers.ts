@@ -26,8 +26,8 @@ export class Rig extends AsyncDisposableStack {
   }
 
   /** With the table `effects`. If `isDistant`, its `url` goes through a proxy that makes each round trip longer. */
-  async database(isDistant = false): Promise<Server & { client: pg.Client }> {
-    const server = await this.postgres();
+  async database(isDistant = false, settings?: Record<string, string>): Promise<Server & { client: pg.Client }> {
+    const server = await this.postgres(settings);
     await server.client.query("create table effects (run_id text primary key, workspace_id text not null)");
     if (!isDistant) return server;
     const url = new URL(server.url);

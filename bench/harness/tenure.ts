@@ -8,10 +8,10 @@ export const tenureCommand = new URL("../../dist/cli/main.js", import.meta.url);
 
 export const serviceEnv = { TENURE_JWT_SECRET: randomBytes(32).toString("hex"), TENURE_PORT: "0" };
 
-export function machineToken(): Promise<string> {
+export function machineToken(scopes: string[] = Object.values(machineScopes)): Promise<string> {
   return signToken(
     authSettings.parse(serviceEnv),
-    { type: "machine", subject: "bench", scopes: Object.values(machineScopes) },
+    { type: "machine", subject: "bench", scopes },
     3600,
   );
 }

@@ -1,18 +1,21 @@
 // What processes have used, by Linux's account.
 
 import { readdirSync, readFileSync } from "node:fs";
+import { sum } from "./statistics.ts";
 
 const ticksPerSecond = 100;
 
-/** A name for each process that is measured. */
-export type Processes = Readonly<Record<string, number>>;
+/** A name for each process that is measured, or for several that count as one. */
+export type Processes = Readonly<Record<string, number | number[]>>;
 
 /** The CPU seconds so far of each process with its children, living and dead: PostgreSQL has one per connection. */
 export function cpuSeconds(processes: Processes): Record<string, number> {
   const all = readdirSync("/proc").flatMap((name) => (/^\d+$/.test(name) ? (readStat(Number(name)) ?? []) : []));
   const treeOf = (root: number): number =>
-    all.reduce((sum, { pid, parent, ticks }) => sum + (pid === root ? ticks : parent === root ? treeOf(pid) : 0), 0);
-  return Object.fromEntries(Object.entries(processes).map(([name, pid]) => [name, treeOf(pid) / ticksPerSecond]));
+    sum(all.map(({ pid, parent, ticks }) => (pid === root ? ticks : parent === root ? treeOf(pid) : 0)));
+  return Object.fromEntries(
+    Object.entries(processes).map(([name, pids]) => [name, sum([pids].flat().map(treeOf)) / ticksPerSecond]),
+  );
 }
 
 export function cpuSince(before: Record<string, number>, processes: Processes): Record<string, number> {
@@ -33,7 +36,7 @@ function readStat(pid: number): { pid: number; parent: number; ticks: number } |
       .slice(stat.lastIndexOf(")") + 2)
       .split(" ")
       .map(Number);
-    return { pid, parent: fields[1] ?? 0, ticks: fields.slice(11, 15).reduce((sum, ticks) => sum + ticks, 0) };
+    return { pid, parent: fields[1] ?? 0, ticks: sum(fields.slice(11, 15)) };
   } catch {
     // It ended while the list was read.
     return undefined;

@@ -2,11 +2,16 @@ import { type Burst, checkEffects, dueIn, stopAndCheckTally, timeBurst } from ".
 import { startChild } from "../harness/child.ts";
 import { Rig } from "../harness/servers.ts";
 
-/** How many schedules a second each is sure to save, its store, and the finest time that its cron can name. */
+/**
+ * How many schedules a second each is sure to save, the seconds that it needs besides, its store, and the finest time that
+ * its cron can name.
+ */
 const peers = {
-  bullmq: { savesPerSecond: 4000, store: "redis", unit: "second" },
-  "pg-boss": { savesPerSecond: 2000, store: "postgres", unit: "minute" },
-  "graphile-worker": { savesPerSecond: 20_000, store: "postgres", unit: "minute" },
+  bullmq: { savesPerSecond: 4000, startSeconds: 4, store: "redis", unit: "second" },
+  "pg-boss": { savesPerSecond: 2000, startSeconds: 4, store: "postgres", unit: "minute" },
+  "graphile-worker": { savesPerSecond: 20_000, startSeconds: 4, store: "postgres", unit: "minute" },
+  // For its first minute it reads every schedule each second, which would slow the burst.
+  dbos: { savesPerSecond: 1000, startSeconds: 65, store: "postgres", unit: "second" },
 } as const;
 
 export async function measurePeer(
@@ -16,17 +21,17 @@ export async function measurePeer(
   isDistant = false,
 ): Promise<Burst> {
   await using rig = new Rig();
-  const { savesPerSecond, store, unit } = peers[name];
+  const { savesPerSecond, startSeconds, store, unit } = peers[name];
   const redis = store === "redis" ? await rig.redis() : undefined;
   const postgres = redis && work === "no-op" ? undefined : await rig.database(isDistant);
-  const dueAt = dueIn(4 + count / savesPerSecond, unit);
+  const dueAt = dueIn(startSeconds + count / savesPerSecond, unit);
   const args = [count, dueAt, (redis ?? postgres)?.url ?? ""];
   const env: Record<string, string> = postgres && work === "row" ? { EFFECTS_URL: postgres.url } : {};
   const peer = rig.use(startChild(new URL(`${name}.ts`, import.meta.url), args, env));
   await peer.heard("ready");
   const processes = { ...(redis && { redis: redis.pid }), ...(postgres && { postgres: postgres.pid }), node: peer.pid };
   const burst = await timeBurst(count, dueAt, processes, () => peer.heard("stored"));
-  await stopAndCheckTally(peer, count);
+  await stopAndCheckTally([peer], count);
   if (postgres) await checkEffects(postgres.client, work === "row" ? count : 0);
   return burst;
 }
@@ -42,6 +47,6 @@ export async function measureFloor(count: number): Promise<Burst> {
   await worker.heard("ready");
   const processes = { postgres: postgres.pid, nats: nats.pid, dispatcher: dispatcher.pid, worker: worker.pid };
   const burst = await timeBurst(count, dueAt, processes, () => worker.heard("stored"));
-  await stopAndCheckTally(worker, count);
+  await stopAndCheckTally([worker], count);
   return burst;
 }

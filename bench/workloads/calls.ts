@@ -9,7 +9,7 @@ import { Rig } from "../harness/servers.ts";
 import { machineToken } from "../harness/tenure.ts";
 import { type Deployment, deploy, readTimings } from "../tenure/deployment.ts";
 
-const idle = { kind: "unconsumed", recurrence: { rrule: "FREQ=YEARLY", start: "2100-01-01" } };
+const idle = { kind: "serial", recurrence: { rrule: "FREQ=YEARLY", start: "2100-01-01" } };
 
 /** How late a run starts that falls due during ten batches of 1,000 yearly BYSETPOS rules with COUNT=10000. */
 export async function besideCostlyRules(): Promise<number> {

@@ -4,7 +4,7 @@ import { type Burst, dueIn } from "../harness/burst.ts";
 import { Rig } from "../harness/servers.ts";
 import { median, sum } from "../harness/statistics.ts";
 import { cpuSeconds, cpuSince } from "../harness/usage.ts";
-import { createSchedules, type Deployment, deploy, runBurst } from "../tenure/deployment.ts";
+import { createSchedules, type Deployment, deploy, type Layout, runBurst } from "../tenure/deployment.ts";
 import { probe } from "./waiting.ts";
 
 type LargeBurst = Burst & { peakMegabytes: number };
@@ -21,10 +21,16 @@ export async function manySchedules(count: number): Promise<LargeBurst & { saved
   return { ...(await runBurst(deployment, count, dueAt)), savedPerSecond };
 }
 
-/** With `count` schedules and none due: the share of a core that all processes use, and how late one more schedule's runs are. */
-export async function idle(count: number): Promise<{ cpuShare: number; lateness: number[] }> {
+/**
+ * With `count` schedules and none due: the share of a core that all processes use, how long one more takes from its launch
+ * to be ready, and how late one more schedule's runs are.
+ */
+export async function idle(
+  count: number,
+  layout?: Layout,
+): Promise<{ cpuShare: number; readyMs: number; lateness: number[] }> {
   await using rig = new Rig();
-  const deployment = await deploy(rig);
+  const deployment = await deploy(rig, 0, layout);
   const seconds = Math.min(60, Math.ceil(count / 10_000));
   await createSchedules(deployment, "no-op", count, dueIn(3600));
   await settle(deployment);
@@ -33,7 +39,10 @@ export async function idle(count: number): Promise<{ cpuShare: number; lateness:
   const before = cpuSeconds(deployment.processes);
   await sleep(seconds * 1000);
   const cpuShare = sum(Object.values(cpuSince(before, deployment.processes))) / seconds;
-  return { cpuShare, lateness: await probe(deployment, dueIn(2), Math.ceil((seconds * 5) / 3)) };
+  const lateness = await probe(deployment, dueIn(2), Math.ceil((seconds * 5) / 3));
+  const launchedAt = Date.now();
+  await deployment.startWorker().heard(layout?.workers ? "worker ready" : "serve ready");
+  return { cpuShare, readyMs: Date.now() - launchedAt, lateness };
 }
 
 /** A burst on top of 50 past runs for each schedule. One schedule has as many as there are schedules, to be paged. */

@@ -19,7 +19,7 @@ async function everyMinute({ client }: Deployment, minutes: number): Promise<num
 }
 
 async function startsOf(deployment: Deployment): Promise<number[]> {
-  await deployment.worker.heard("started all");
+  await deployment.workers[0].heard("started all");
   return (await readTimings(deployment)).starts;
 }
 

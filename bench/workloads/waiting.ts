@@ -4,19 +4,30 @@ import assert from "node:assert/strict";
 import { timestampFromMs } from "@bufbuild/protobuf/wkt";
 import { dueIn, sleepUntil, until } from "../harness/burst.ts";
 import { Rig } from "../harness/servers.ts";
-import { createSchedules, type Deployment, deploy, readTimings, untilSucceeded } from "../tenure/deployment.ts";
+import {
+  createSchedules,
+  type Deployment,
+  deploy,
+  type Layout,
+  readTimings,
+  throughStream,
+  untilSucceeded,
+} from "../tenure/deployment.ts";
 
 export async function besideStalledKind(count: number, runs: number): Promise<number[]> {
   await using rig = new Rig();
-  const deployment = await deploy(rig);
+  const deployment = await deploy(rig, 0, throughStream);
   const dueAt = dueIn(5 + count / 9000);
   await createSchedules(deployment, "unconsumed", count, dueAt);
   return await probe(deployment, dueAt, runs);
 }
 
-export async function behindBusyWorkspace(count: number): Promise<{ waitMs: number; busyShare: number }> {
+export async function behindBusyWorkspace(
+  count: number,
+  layout?: Layout,
+): Promise<{ waitMs: number; busyShare: number }> {
   await using rig = new Rig();
-  const deployment = await deploy(rig);
+  const deployment = await deploy(rig, 0, layout);
   const dueAt = dueIn(3 + count / 8000);
   await createSchedules(deployment, "slow", count, dueAt, 1);
   const schedule = { id: "quiet", kind: "slow", onceAt: timestampFromMs(dueAt + 1000) };
@@ -28,10 +39,10 @@ export async function behindBusyWorkspace(count: number): Promise<{ waitMs: numb
 }
 
 /** Behind another workspace's backlog of handlers that take ten seconds. */
-export async function behindSlowHandlers(): Promise<number> {
+export async function behindSlowHandlers(layout?: Layout): Promise<number> {
   await using rig = new Rig();
-  const deployment = await deploy(rig);
-  await createDueNow(deployment, "slow", 200, { ms: 10_000 });
+  const deployment = await deploy(rig, 0, layout);
+  await createDueNow(deployment, "slow", Math.min(200 * deployment.workers.length, 1000), { ms: 10_000 });
   return await latenessOfOne(deployment, "slow");
 }
 
@@ -53,7 +64,7 @@ export async function afterKilledWorker(): Promise<number> {
   await createDueNow(deployment, "interrupted", 1);
   const leases = "select max(lease_ends_at) as ends from tenure.open_runs having count(lease) = 2";
   await until(async () => (await sql.query(leases)).rowCount === 1);
-  await deployment.worker.stop("SIGKILL");
+  await deployment.workers[0].stop("SIGKILL");
   const [{ ends }] = (await sql.query(leases)).rows as [{ ends: Date }];
   deployment.startWorker();
   await untilSucceeded(deployment, "interrupted", 1);
