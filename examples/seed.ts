@@ -49,7 +49,10 @@ function saveSchedules(tx: Transaction, workspaceId: string, index: number, now:
         ...plan("month-end", "invoicing", "Month-end invoices", `FREQ=MONTHLY;${weekdays};BYSETPOS=-1;BYHOUR=17`),
         payload: { termsInDays: 30 },
       },
-      plan("ledger", "ledger-sync", "Ledger sync", `FREQ=HOURLY;BYMINUTE=${(index * 25) % 60}`),
+      {
+        ...plan("ledger", "ledger-sync", "Ledger sync", `FREQ=HOURLY;BYMINUTE=${(index * 25) % 60}`),
+        payload: { ledger: "sales" },
+      },
       plan("digest", "digest", "Morning digest", `FREQ=WEEKLY;${weekdays};BYHOUR=8`),
       plan("payout", "payouts", "Daily payout", "FREQ=DAILY;BYHOUR=15"),
       // Everybody's midnight is the same one, which makes the spike in the forecast.
@@ -173,10 +176,10 @@ async function makeTrouble(tx: Transaction, now: number): Promise<void> {
 async function sendDeadLetters(): Promise<void> {
   const { host: servers, username: user, password } = new URL(process.env.TENURE_NATS_URL ?? "");
   const nats = await connect({ servers, user, pass: decodeURIComponent(password) });
-  for (const kind of ["digest", "invoicing"]) {
+  for (const job of ["sync", "resync"]) {
     const header = headers();
     header.set("Tenure-Cause", "malformed envelope: it is not protobuf");
-    await nats.jetstream().publish(`tenure.dead.${kind}`, JSON.stringify({ job: kind }), { headers: header });
+    await nats.jetstream().publish("tenure.dead.ledger-sync", JSON.stringify({ job }), { headers: header });
   }
   await nats.close();
 }

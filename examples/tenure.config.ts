@@ -27,9 +27,10 @@ const config: Config = defineConfig({
       missedRuns: "latest",
       handler: (run) => run.log.info(`Hello, ${run.workspaceId}; it is ${run.localTime}`),
     },
+    // With no handler, its runs go through JetStream. consumer/main.ts takes them from there.
+    "ledger-sync": { minIntervalSeconds: 10, missedRuns: "latest" },
     // The work of the workspaces that seed.ts makes up.
     invoicing: pretended,
-    "ledger-sync": pretended,
     digest: pretended,
     payouts: pretended,
     metering: pretended,
@@ -58,6 +59,8 @@ const config: Config = defineConfig({
 
         const scope = { tx, workspaceId, schedules: schedules(config) };
         await scope.schedules.create(tx, { workspaceId, id: "hello", kind: "greeting", recurrence: every(30, 3) });
+        const sync = { id: "books", kind: "ledger-sync", payload: { ledger: "sales" }, recurrence: every(60, 5) };
+        await scope.schedules.create(tx, { workspaceId, ...sync });
 
         const query = { source: "orders", columns: ["number", "customer", "total"] };
         const { id: reportId } = await createReport(reporting, scope, { name: "All orders", query });

@@ -17,29 +17,31 @@ export interface DispatchOptions extends StartOptions {
 }
 
 /**
- * Runs the dispatcher's ordinary loop, recovery included, until nothing is due or the time is up. `remaining` is the
- * number of schedules that still have something due. Fails if PostgreSQL or NATS is down at its start or its end.
+ * Does a scheduler's background work, recovery included, until no kind that streams has anything due or the time is up.
+ * `offered` and `remaining` count those kinds' runs and schedules; workers claim the others themselves. Fails if PostgreSQL,
+ * or a NATS that it needs, is down at its start or its end.
  */
 export async function dispatchOnce(
   config: Config,
   options: DispatchOptions = {},
 ): Promise<{ offered: number; remaining: number }> {
   const timeUp = AbortSignal.timeout((options.seconds ?? 55) * 1000);
-  const settings = readSettings(runSettings, options.env ?? process.env);
   const resolved = resolveConfig(config);
+  const settings = readSettings(runSettings(resolved.kinds), options.env ?? process.env);
   const kinds = streamKinds(resolved.kinds);
 
   await using result = await startProcess("dispatch", settings, options, async (host) => {
-    const { store, queue } = await openRunRuntime(host, resolved, settings);
+    const { store, streams } = await openRunRuntime(host, resolved, settings);
+    const queue = streams?.queue;
     await checkDatabase(store, resolved);
     const countOffers = async (): Promise<number> =>
       (await store.metrics.offers.get()).values.reduce((sum, { value }) => sum + value, 0);
     const before = await countOffers();
-    await queue.prepare(kinds);
+    await queue?.prepare(kinds);
     const signal = AbortSignal.any([timeUp, ...(options.signal ? [options.signal] : [])]);
     const dispatcher = new Dispatcher(store, streamOutlets(store, queue));
     await new Upkeep(store, queue).around(() => dispatcher.runUntilIdle(signal), signal);
-    await queue.prepare(kinds);
+    await queue?.prepare(kinds);
     return { offered: (await countOffers()) - before, remaining: await countDue(store.db, kinds) };
   });
   return { offered: result.offered, remaining: result.remaining };

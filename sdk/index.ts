@@ -3,6 +3,7 @@ export type { KindOptions } from "../services/scheduler/worker/handler.ts";
 export { type BatchRun, Refusal, RetryLater, type Run } from "../services/scheduler/worker/handler.ts";
 export { type Config, defineConfig, defineModule, type Module, type ModuleContext } from "./config.ts";
 export type { CalendarOptions } from "../services/scheduler/kinds/calendars.ts";
+export type { DefaultSchedule, GlobalSchedule } from "../services/scheduler/kinds/default-schedule.ts";
 export { loadConfig } from "./load-config.ts";
 
 // Schedules and runs

@@ -1,6 +1,8 @@
 import { checkWritable, databaseSettings } from "../libs/shared/database/database.ts";
 import { checkSchema } from "../libs/shared/database/migrations.ts";
-import { integerSetting } from "../libs/shared/settings.ts";
+import { integerSetting, type Settings } from "../libs/shared/settings.ts";
+import type { Checks } from "../libs/shared/telemetry/readiness.ts";
+import { type Kinds, streamKinds } from "../services/scheduler/kinds/kind.ts";
 import { runMetrics } from "../services/scheduler/metrics.ts";
 import { Broker } from "../services/scheduler/queue/broker.ts";
 import { DeadLetters } from "../services/scheduler/queue/dead-letters.ts";
@@ -13,46 +15,54 @@ import { migrationsOf } from "./migrate.ts";
 import type { ResolvedConfig } from "./resolve-config.ts";
 import { processSettings, type ServiceProcess } from "./service-process.ts";
 
-/** The groups of settings that the scheduler, the worker and a one-off dispatch all read. */
-export const runSettings = {
-  ...processSettings,
-  database: databaseSettings,
-  nats: natsSettings,
-  poolSize: z
-    .object({ TENURE_DATABASE_POOL_SIZE: integerSetting(1, 1000).default(10) })
-    .transform((env) => env.TENURE_DATABASE_POOL_SIZE),
+const poolSize = z
+  .object({ TENURE_DATABASE_POOL_SIZE: integerSetting(1, 1000).default(10) })
+  .transform((env) => env.TENURE_DATABASE_POOL_SIZE);
+
+export type RunGroups = typeof processSettings & {
+  database: typeof databaseSettings;
+  poolSize: typeof poolSize;
+  nats: z.ZodType<NatsSettings | undefined>;
 };
+
+/**
+ * The groups of settings that the scheduler, the worker and a one-off dispatch all read. Those of NATS are read only if
+ * one of the process's `kinds` streams.
+ */
+export function runSettings(kinds: Kinds): RunGroups {
+  const [streaming] = streamKinds(kinds);
+  const error = `is not set, and the kind ${streaming} needs it: it has no handler, or delivery: "stream"`;
+  const nats =
+    streaming === undefined
+      ? z.transform(() => undefined)
+      : z.looseObject({ TENURE_NATS_URL: z.string({ error }) }).pipe(natsSettings);
+  return { ...processSettings, database: databaseSettings, poolSize, nats };
+}
 
 export interface RunRuntime {
   store: RunStore;
-  queue: RunQueue;
-  deadLetters: DeadLetters;
-  checks: Record<"database" | "broker", () => Promise<unknown>>;
+  /** Absent if no kind streams. */
+  streams?: { queue: RunQueue; deadLetters: DeadLetters };
+  checks: Checks & { database: () => Promise<unknown> };
 }
 
 /** Opens what moves runs along. It connects to nothing yet; call `checkDatabase` before any work. */
 export async function openRunRuntime(
   { log, registry, onStop }: ServiceProcess,
   config: ResolvedConfig,
-  settings: { database: { url: string }; nats: NatsSettings; poolSize: number },
+  settings: Settings<RunGroups>,
 ): Promise<RunRuntime> {
   const db = await openRunDatabase(settings.database.url, Math.min(settings.poolSize, 5), config.databasePassword);
   onStop(() => db.close());
+  const { kinds, calendars, workspaces } = config;
+  const store = { db, kinds, calendars, workspaces, log, metrics: runMetrics(registry, kinds.keys()) };
+  const database = (): Promise<void> => checkWritable(db);
+  if (settings.nats === undefined) return { store, checks: { database } };
+
   const broker = new Broker(settings.nats);
   onStop(() => broker.close());
-  return {
-    store: {
-      db,
-      kinds: config.kinds,
-      calendars: config.calendars,
-      workspaces: config.workspaces,
-      log,
-      metrics: runMetrics(registry, config.kinds.keys()),
-    },
-    queue: new RunQueue(broker),
-    deadLetters: new DeadLetters(broker),
-    checks: { database: () => checkWritable(db), broker: () => broker.check() },
-  };
+  const streams = { queue: new RunQueue(broker), deadLetters: new DeadLetters(broker) };
+  return { store, streams, checks: { database, broker: () => broker.check() } };
 }
 
 /** Refuses a schema or a workspace record that this code cannot work with. */

@@ -12,6 +12,7 @@ import { Dispatcher } from "../services/scheduler/dispatch/dispatcher.ts";
 import { registerGauges } from "../services/scheduler/dispatch/gauges.ts";
 import { streamOutlets } from "../services/scheduler/dispatch/stream-outlet.ts";
 import { Upkeep } from "../services/scheduler/dispatch/upkeep.ts";
+import { streamKinds } from "../services/scheduler/kinds/kind.ts";
 import { consolePages, signInService } from "../services/scheduler/rpc/console.ts";
 import { operatorService } from "../services/scheduler/rpc/operator-service.ts";
 import { toHealthMessage } from "../services/scheduler/rpc/responses.ts";
@@ -20,16 +21,17 @@ import { schedulerService } from "../services/scheduler/rpc/scheduler-service.ts
 import { twoPhaseIfWritten } from "../services/scheduler/runs/two-phase.ts";
 import type { Config } from "./config.ts";
 import { resolveConfig } from "./resolve-config.ts";
-import { checkDatabase, openRunRuntime, type RunRuntime, runSettings } from "./run-runtime.ts";
+import { checkDatabase, openRunRuntime, type RunGroups, type RunRuntime, runSettings } from "./run-runtime.ts";
 import { schedules } from "./schedules.ts";
 import { type Running, type ServiceProcess, type StartOptions, startProcess } from "./service-process.ts";
 
-export const schedulerSettings = { ...runSettings, server: serverSettings(7420), auth: authSettings };
+/** What it reads beside `runSettings`. */
+export const schedulerSettings = { server: serverSettings(7420), auth: authSettings };
 
 /** Starts the scheduler's RPCs, the modules' RPCs, the console and the dispatcher in this process. */
 export async function startScheduler(config: Config, options: StartOptions = {}): Promise<Running & { url: string }> {
   const resolved = resolveConfig(config);
-  const settings = readSettings(schedulerSettings, options.env ?? process.env);
+  const settings = readSettings({ ...runSettings(resolved.kinds), ...schedulerSettings }, options.env ?? process.env);
 
   return startProcess("scheduler", settings, options, async (host) => {
     const runtime = await openRunRuntime(host, resolved, settings);
@@ -45,8 +47,8 @@ export async function startScheduler(config: Config, options: StartOptions = {})
 export async function runScheduler(
   host: ServiceProcess,
   config: Config,
-  settings: Settings<typeof schedulerSettings>,
-  { store, queue, deadLetters, readiness }: RunRuntime & Pick<RpcServerOptions, "readiness">,
+  settings: Settings<RunGroups & typeof schedulerSettings>,
+  { store, streams, readiness }: RunRuntime & Pick<RpcServerOptions, "readiness">,
   ...others: Api[]
 ): Promise<string> {
   const { log } = host;
@@ -67,7 +69,8 @@ export async function runScheduler(
     transactionSettings: { jit: "off", lock_timeout: "10s", statement_timeout: "30s" },
   });
   host.onStop(() => db.close());
-  await Promise.all([queue.prepare(resolved.kinds.keys()), deadLetters.prepare()]).catch((err: unknown) => {
+  const { queue, deadLetters } = streams ?? {};
+  await Promise.all([queue?.prepare(streamKinds(resolved.kinds)), deadLetters?.prepare()]).catch((err: unknown) => {
     log.warn({ err }, "NATS is unavailable; calls will be served, and runs will wait for it");
   });
 
@@ -81,7 +84,7 @@ export async function runScheduler(
       services: [
         schedulerService(resolved, readiness),
         runService(store),
-        operatorService(resolved, { queue, deadLetters }),
+        operatorService(resolved, streams),
         signInService(operators),
         ...modules.flatMap((module) => module.services?.({ db, workspaces, schedules: schedules(config) }) ?? []),
       ],

@@ -5,7 +5,7 @@ import type { Config } from "./config.ts";
 import { lifecycleApi, type LifecycleOptions, lifecycleSettings, openLifecycleDatabase } from "./lifecycle/start.ts";
 import { migrate } from "./migrate.ts";
 import { resolveConfig } from "./resolve-config.ts";
-import { checkDatabase, openRunRuntime } from "./run-runtime.ts";
+import { checkDatabase, openRunRuntime, runSettings } from "./run-runtime.ts";
 import { runScheduler, schedulerSettings } from "./scheduler.ts";
 import { checkRoles } from "./serve-roles.ts";
 import { type Running, startProcess } from "./service-process.ts";
@@ -20,7 +20,8 @@ export interface ServeOptions extends LifecycleOptions {
 export async function serve(config: Config, options: ServeOptions = {}): Promise<Running & { url: string }> {
   const { env = process.env } = options;
   const resolved = resolveConfig(config);
-  const settings = readSettings({ ...schedulerSettings, worker: workerSettings, ...lifecycleSettings }, env);
+  const groups = { ...runSettings(resolved.kinds), ...schedulerSettings, worker: workerSettings, ...lifecycleSettings };
+  const settings = readSettings(groups, env);
 
   return startProcess("serve", settings, options, async (host) => {
     const runtime = await openRunRuntime(host, resolved, settings);

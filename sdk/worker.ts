@@ -4,17 +4,16 @@ import { hasHandler } from "../services/scheduler/kinds/kind.ts";
 import { connectionReserve, consumeKinds, workerSettings } from "../services/scheduler/worker/worker.ts";
 import type { Config } from "./config.ts";
 import { resolveConfig } from "./resolve-config.ts";
-import { checkDatabase, openRunRuntime, type RunRuntime, runSettings } from "./run-runtime.ts";
+import { checkDatabase, openRunRuntime, type RunGroups, type RunRuntime, runSettings } from "./run-runtime.ts";
 import { schedules } from "./schedules.ts";
 import { type Running, type ServiceProcess, type StartOptions, startProcess } from "./service-process.ts";
-
-const groups = { ...runSettings, worker: workerSettings };
 
 /** Starts running, in this process, every kind that has a handler. */
 export async function startWorker(config: Config, options: StartOptions = {}): Promise<Running> {
   const resolved = resolveConfig(config);
-  const kinds = [...resolved.kinds.values()].filter(hasHandler).map(({ name }) => name);
-  const settings = readSettings(groups, options.env ?? process.env);
+  const handled = new Map([...resolved.kinds].filter(([, kind]) => hasHandler(kind)));
+  const kinds = [...handled.keys()];
+  const settings = readSettings({ ...runSettings(handled), worker: workerSettings }, options.env ?? process.env);
 
   return startProcess("worker", settings, options, async (host) => {
     const runtime = await openRunRuntime(host, resolved, settings);
@@ -31,8 +30,8 @@ export async function startWorker(config: Config, options: StartOptions = {}): P
 export async function runHandlers(
   host: ServiceProcess,
   config: Config,
-  settings: Settings<typeof groups>,
-  { store, queue, deadLetters }: RunRuntime,
+  settings: Settings<RunGroups & { worker: typeof workerSettings }>,
+  { store, streams }: RunRuntime,
 ): Promise<void> {
   const { kinds, workspaces, databasePassword } = resolveConfig(config);
   const db = await openDatabase({
@@ -44,5 +43,5 @@ export async function runHandlers(
   });
   host.onStop(() => db.close());
   const tools = { db, schedules: schedules(config), workspaces };
-  host.onDrain(consumeKinds({ store, queue, deadLetters, tools }, settings.worker));
+  host.onDrain(consumeKinds({ store, tools, ...streams }, settings.worker));
 }

@@ -9,14 +9,17 @@ import { consoleLink, type DevData, startDevStack } from "./stack.ts";
 export function addDevCommands(program: Command): void {
   const dev = program
     .command("dev")
-    .description("run everything on private PostgreSQL and NATS servers, with the workspace demo")
+    .description("run everything on a private PostgreSQL, and NATS if a kind streams, with the workspace demo")
     .option("--dir <dir>", "where the data is kept", ".tenure")
+    .option("--migrate <command>", "your app's migration command, run at every start with DATABASE_URL set")
     .option("--sql <file...>", "your own schema and data, run by psql when the database is new")
-    .option("--seed <file>", "a module whose default export is called with a transaction, at every start");
+    .option("--seed <file>", "a module whose default export is called with a transaction, at every start")
+    .option("--with <command>", "a program to run beside it, such as a consumer, with its URLs and tokens set");
   withExamples(
     dev,
     "tenure dev",
     "tenure dev --sql schema.sql seed.sql",
+    'tenure dev --migrate "drizzle-kit migrate"',
     ". .tenure/env   # in another terminal",
   ).action(serve);
 
@@ -47,10 +50,10 @@ export function addDevCommands(program: Command): void {
   ).action(moveClock);
 }
 
-function serve({ dir, sql = [], seed }: { dir: string } & Partial<DevData>): Promise<void> {
+function serve({ dir, sql = [], ...data }: { dir: string } & Partial<DevData>): Promise<void> {
   const directory = resolve(dir);
   return serveUntilSignal(async (signal) => {
-    const stack = await startDevStack(directory, { sql, seed });
+    const stack = await startDevStack(directory, { sql, ...data }, signal);
     if (sql.length > 0 && !stack.loadedSql)
       console.log(`The database is not new, so --sql was not run. To start afresh, delete ${dir}.`);
     printWelcome(directory, stack.variables);

@@ -1,5 +1,6 @@
 // What changes a running `tenure dev` from outside.
 
+import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import { InvalidArgumentError } from "commander";
 import { type Database, openDatabase } from "../../libs/shared/database/database.ts";
@@ -7,10 +8,11 @@ import { invalidArgument, TenureError } from "../../libs/shared/errors.ts";
 import { requireWorkspace } from "../../libs/shared/workspaces/records.ts";
 import { readSchedulerClock, setSchedulerClock } from "../../sdk/for-cli.ts";
 import { loadConfig, preview } from "../../sdk/index.ts";
+import { configPath } from "../../sdk/load-config.ts";
 import { resolveConfig } from "../../sdk/resolve-config.ts";
 import { durationOption, timeOption } from "../options.ts";
 import { formatTime, printJson, printTable } from "../output.ts";
-import { saveWorkspace } from "./database.ts";
+import { saveWorkspace, standInConfig } from "./database.ts";
 import { readEnvFile, type Variables } from "./env-file.ts";
 
 interface Common {
@@ -26,7 +28,7 @@ export function setWorkspace(
     const timeZone =
       fields.timeZone &&
       preview({ recurrence: { rrule: "FREQ=DAILY", timeZone: fields.timeZone } }).recurrence.timeZone;
-    const { workspaces } = resolveConfig(await loadConfig(env));
+    const { workspaces } = resolveConfig(existsSync(configPath(env)) ? await loadConfig(env) : standInConfig);
     await saveWorkspace(db, workspaces.name, id, { ...fields, timeZone });
     const saved = requireWorkspace(await workspaces.find(db.pool, id), id);
     if (json) printJson(saved);

@@ -1,3 +1,4 @@
+import { existsSync } from "node:fs";
 import { mkdir, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
@@ -6,13 +7,15 @@ import { authSettings } from "../../libs/shared/auth/settings.ts";
 import { signToken } from "../../libs/shared/auth/sign.ts";
 import { type Database, openDatabase } from "../../libs/shared/database/database.ts";
 import { messageOf } from "../../libs/shared/errors.ts";
-import { allPermissions } from "../../sdk/for-cli.ts";
+import { allPermissions, needsNats } from "../../sdk/for-cli.ts";
 import { type Config, migrate, type Running, startScheduler, startWorker } from "../../sdk/index.ts";
 import { createLifecycleClient, provisionWorkspace, startLifecycle } from "../../sdk/lifecycle/index.ts";
 import { configPath, loadConfig } from "../../sdk/load-config.ts";
 import { resolveConfig } from "../../sdk/resolve-config.ts";
+import { appVariables, runAppMigrations } from "./app-migrations.ts";
+import { startCompanion } from "./companion.ts";
 import { createConsoleLogger } from "./console-log.ts";
-import { demoWorkspace, ensureWorkspaceRecord, loadSqlOnce, runSeed } from "./database.ts";
+import { demoWorkspace, ensureWorkspaceRecord, loadSqlOnce, runSeed, standInConfig } from "./database.ts";
 import { envFileIn, type Variables, writeEnvFile } from "./env-file.ts";
 import { choosePorts, rememberPorts } from "./ports.ts";
 import { keptPassword } from "./servers/data-directory.ts";
@@ -32,14 +35,18 @@ export interface DevStack extends Running {
 }
 
 export interface DevData {
+  /** The app's own migration command, which a shell runs at every start, before anything else. */
+  migrate?: string;
   /** Files for psql, which are run when the database is new. */
   sql: readonly string[];
   /** A module whose default export is called with a transaction, at every start. */
   seed?: string;
+  /** A shell command that runs beside it, such as a consumer of a kind that streams. */
+  with?: string;
 }
 
-/** Private servers under `directory`, with both services and a worker on them in this process. */
-export async function startDevStack(directory: string, data: DevData): Promise<DevStack> {
+/** Private servers under `directory`, with both services and a worker on them in this process. NATS runs only if a kind streams. */
+export async function startDevStack(directory: string, data: DevData, signal?: AbortSignal): Promise<DevStack> {
   await using stack = new AsyncDisposableStack();
   if ((await mkdir(directory, { recursive: true, mode: 0o700 })) !== undefined)
     await writeFile(join(directory, ".gitignore"), "*\n");
@@ -52,21 +59,30 @@ export async function startDevStack(directory: string, data: DevData): Promise<D
   await rm(envFileIn(directory), { force: true });
   stack.defer(() => rm(envFileIn(directory), { force: true }));
   await rememberPorts(directory, ports);
-  const nats = stack.adopt(await startNats({ directory: join(directory, "nats"), port: ports.nats }), (server) =>
-    server.stop(),
-  );
   await mkdir(join(directory, "staging", "exports"), { recursive: true, mode: 0o700 });
 
-  const settings = {
+  const settings: Record<string, string> = {
     TENURE_DATABASE_URL: postgres.url,
-    TENURE_NATS_URL: nats.url,
     TENURE_JWT_SECRET: await keptPassword(directory),
     TENURE_STAGING_URL: pathToFileURL(join(directory, "staging")).href,
     TENURE_STAGING_BUCKET: "exports",
+    ...(data.migrate !== undefined && appVariables(postgres.url)),
   };
   // Before the config loads, so that a pool of its own finds this database and not one that the shell names.
   Object.assign(process.env, settings);
-  const config = await loadConfig();
+  delete process.env.TENURE_NATS_URL;
+  // The command may also generate a client that the config imports.
+  if (data.migrate !== undefined) await runAppMigrations(data.migrate, postgres.url, signal);
+  const hasConfig = Boolean(process.env.TENURE_CONFIG?.trim()) || existsSync(configPath());
+  if (!hasConfig) console.log(`There is no ${configPath()} yet, so there are no kinds. Write it, and start again.`);
+  const config = hasConfig ? await loadConfig() : standInConfig;
+  const endings = [postgres.exited.then(() => "postgres")];
+  if (needsNats(config)) {
+    const nats = await startNats({ directory: join(directory, "nats"), port: ports.nats });
+    stack.defer(() => nats.stop());
+    endings.push(nats.exited.then(() => "nats"));
+    process.env.TENURE_NATS_URL = settings.TENURE_NATS_URL = nats.url;
+  }
   const env = {
     ...Object.fromEntries(inherited.map((name) => [name, process.env[name]])),
     ...settings,
@@ -107,10 +123,10 @@ export async function startDevStack(directory: string, data: DevData): Promise<D
     }),
   };
   await writeEnvFile(directory, variables);
+  if (data.with !== undefined) stack.use(startCompanion(data.with, variables));
   const running = stack.move();
   const stop = (): Promise<void> => running.disposeAsync();
-  const serverEnded = Promise.race([postgres.exited.then(() => "postgres"), nats.exited.then(() => "nats")]);
-  return { variables, loadedSql, serverEnded, stop, [Symbol.asyncDispose]: stop };
+  return { variables, loadedSql, serverEnded: Promise.race(endings), stop, [Symbol.asyncDispose]: stop };
 }
 
 /** The token is in the fragment, which a browser sends to no server. */

@@ -23,6 +23,7 @@ test("npm start runs the example, prints a curl line and a link that work, leave
   const { kinds } = await createOperatorClient({ url, token }).listKinds({});
   expect(kinds.find(({ kind }) => kind === "ledger-sync")).toMatchObject({ paused: { failures: 3 } });
   await first.waitFor(/run succeeded.*demo/);
+  await first.waitFor(/attempt 1: syncing sales/);
 
   const env = { ...(await readEnvFile(dir))!, NODE_OPTIONS: "--conditions=tenure-source" };
   const sourced = execFileSync("sh", ["-c", '. "$0/env" && printenv TENURE_DEV_DIR', dir], { encoding: "utf8" });
@@ -80,3 +81,21 @@ test("with --sql the user's own schema and workspace record are used, and a shel
   );
   expect((await dev.stop()).code).toBe(0);
 });
+
+test.each(["SIGTERM", "SIGKILL"] as const)(
+  "with no kind that streams there is no NATS, and the program of --with ends with it on %s",
+  async (signal) => {
+    const cwd = temporaryDirectory();
+    writeFileSync(join(cwd, "tenure.config.ts"), "export default { kinds: { nightly: { handler() {} } } };");
+    const program = 'echo "nats=<$TENURE_NATS_URL> at $TENURE_SCHEDULER_URL"; sleep 600; echo never';
+    const dev = spawnTenure(["dev", "--with", program], { cwd, env: { TENURE_NATS_URL: "nats://127.0.0.1:1" } });
+    await dev.waitFor(/nats=<> at http:/);
+    expect(existsSync(join(cwd, ".tenure", "nats"))).toBe(false);
+    const status = await runTenure(["status"], { cwd, env: await readEnvFile(join(cwd, ".tenure")) });
+    expect(status).toMatchObject({ code: 0, stdout: expect.not.stringMatching(/NATS|Broker|Dead letters/) });
+
+    dev.kill(signal);
+    // This waits for every process that shares its output.
+    expect((await dev.exited).stdout).not.toContain("never");
+  },
+);

@@ -2,15 +2,17 @@ import { randomBytes } from "node:crypto";
 import { createServer } from "node:net";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { listen } from "../../libs/shared/rpc/listen.ts";
-import { createSchedulerClient } from "../../sdk/client.ts";
+import { createOperatorClient, createSchedulerClient, HealthStatus } from "../../sdk/client.ts";
 import {
   type Config,
   createLifecycleClient,
   defineConfig,
+  dispatchOnce,
   eraseWorkspace,
   type Run,
   serve,
   sql,
+  startWorker,
 } from "../../sdk/index.ts";
 import { serviceEnv, tokenWith } from "../lifecycle/harness.ts";
 import { afterFile } from "../support/cleanup.ts";
@@ -37,11 +39,11 @@ async function site() {
     `insert into platform.workspaces (id) values ('acme'), ('globex');
      create table invoices (id text primary key, workspace_id text not null)`,
   );
-  const nats = testNats();
   const token = await tokenWith(machineScopes.platform, machineScopes.service);
-  const env = { ...serviceEnv(database.url), TENURE_NATS_URL: nats.url, TENURE_NATS_PREFIX: nats.prefix };
+  const env = serviceEnv(database.url);
   return {
     database,
+    env,
     query,
     async start(settings: Record<string, string> = {}, config: Config = billing, migrate = true) {
       const running = await serve(config, { env: { ...env, ...settings }, migrate, log: createLogger("silent") });
@@ -139,6 +141,54 @@ test("a second URL must be a URL, and lead to the same database", async () => {
   await expect(start({ TENURE_DATABASE_URL: "" })).rejects.toThrow(
     /^Fix these settings:\n {2}TENURE_DATABASE_URL: is not set$/,
   );
+});
+
+describe("NATS", () => {
+  const log = createLogger("silent");
+
+  test("is not asked for by health, the console or a dispatch if no kind streams, even where its URL is left set", async () => {
+    const { start, env } = await site();
+    let connections = 0;
+    const listener = createServer((socket) => (connections++, socket.destroy()));
+    onTestFinished(() => void listener.close());
+    const TENURE_NATS_URL = `nats://127.0.0.1:${await listen(listener, { host: "127.0.0.1", port: 0 }, "")}`;
+    const { url, scheduler } = await start({ TENURE_NATS_URL });
+
+    const { status, dependencies } = await scheduler.getSchedulingHealth({});
+    expect([status, dependencies]).toEqual([HealthStatus.SERVING, { database: "up" }]);
+    const operator = createOperatorClient({ url, token: await tokenWith(machineScopes.operator) });
+    expect(await operator.listDeadLetters({})).toMatchObject({ total: 0, deadLetters: [] });
+    expect(await operator.dropDeadLetters({ choice: { sequences: [1n] } })).toMatchObject({ changed: 0 });
+    expect(await dispatchOnce(billing, { env: { ...env, TENURE_NATS_URL }, log })).toEqual({
+      offered: 0,
+      remaining: 0,
+    });
+    expect(connections).toBe(0);
+  });
+
+  test("is required for a kind that streams, which is named, but not by a worker that has no handler for it", async () => {
+    const { start, env } = await site();
+    await (await start()).stop();
+    const config = { kinds: { invoicing: { handler: bill }, "ledger-sync": {} } };
+    await expect(start({}, config)).rejects.toThrow("TENURE_NATS_URL: is not set, and the kind ledger-sync needs it");
+    await (await startWorker(config, { env, log })).stop();
+    await expect(
+      startWorker({ kinds: { invoicing: { handler: bill, delivery: "stream" } } }, { env, log }),
+    ).rejects.toThrow("the kind invoicing needs it");
+  });
+
+  test("carries the runs of a kind that streams to the same process's handler", async () => {
+    const { start, query, untilSucceeded } = await site();
+    const nats = testNats();
+    const server = await start(
+      { TENURE_NATS_URL: nats.url, TENURE_NATS_PREFIX: nats.prefix },
+      { ...billing, kinds: { invoicing: { handler: bill, delivery: "stream" } } },
+    );
+    await server.runNow("acme", "monthly");
+    await untilSucceeded(1);
+    expect(await query("select workspace_id from invoices")).toEqual([{ workspace_id: "acme" }]);
+    expect((await server.scheduler.getSchedulingHealth({})).dependencies).toEqual({ database: "up", broker: "up" });
+  });
 });
 
 describe("where a table has row security", () => {

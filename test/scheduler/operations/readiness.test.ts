@@ -13,7 +13,7 @@ import { never, offerRun, readRun } from "./support/runs.ts";
 import { scrape } from "./support/scrape.ts";
 
 const release = Promise.withResolvers<void>();
-const config = defineConfig({ kinds: { work: { handler: () => release.promise } } });
+const config = defineConfig({ kinds: { work: { delivery: "stream", handler: () => release.promise } } });
 const deployment = await prepareDeployment(config);
 const proxies = { database: await startProxy(deployment.database.url), broker: await startProxy(deployment.nats.url) };
 const ports = { scheduler: await freePort(), worker: await freePort(), lifecycle: await freePort() };
