@@ -1,5 +1,6 @@
 // The config
-export type { KindOptions } from "../services/scheduler/worker/handler.ts";
+export type { KindOptions, Writes } from "../services/scheduler/worker/handler.ts";
+export type { Stored } from "../services/scheduler/worker/handler-results.ts";
 export { type BatchRun, Refusal, RetryLater, type Run } from "../services/scheduler/worker/handler.ts";
 export { type Config, defineConfig, defineModule, type Module, type ModuleContext } from "./config.ts";
 export type { CalendarOptions } from "../services/scheduler/kinds/calendars.ts";
@@ -7,7 +8,7 @@ export type { DefaultSchedule, GlobalSchedule } from "../services/scheduler/kind
 export { loadConfig } from "./load-config.ts";
 
 // Schedules and runs
-export type { RunRecord, RunStatus, Trigger } from "../services/scheduler/schedules/run-record.ts";
+export type { RunRecord, RunStatus, RunStep, Trigger } from "../services/scheduler/schedules/run-record.ts";
 export type { CronDialect, RecurrenceInput, Roll, Warning } from "../services/scheduler/recurrence/index.ts";
 export type { ScheduleEvent } from "../services/scheduler/runs/events.ts";
 export type { ScheduleChange } from "../services/scheduler/schedules/changes.ts";
@@ -36,7 +37,7 @@ export * from "./lifecycle/index.ts";
 // SQL, errors, callers and workspaces
 export type { Caller, Machine, User } from "../libs/shared/auth/caller.ts";
 export { type Database, openDatabase, type Queries, type Transaction } from "../libs/shared/database/database.ts";
-export type { Queryable } from "../libs/shared/database/queryable.ts";
+export type { Adapter, Queryable } from "../libs/shared/database/queryable.ts";
 export { inReadOnly } from "../libs/shared/database/transactions.ts";
 export { typed } from "../libs/shared/database/statements.ts";
 export { type ErrorCode, failedPrecondition, invalidArgument, TenureError } from "../libs/shared/errors.ts";

@@ -12,7 +12,7 @@ import { openRunDatabase, type RunStore } from "../services/scheduler/runs/store
 import { checkTwoPhase } from "../services/scheduler/runs/two-phase.ts";
 import { z } from "zod";
 import { migrationsOf } from "./migrate.ts";
-import type { ResolvedConfig } from "./resolve-config.ts";
+import { checkDefaults, type ResolvedConfig } from "./resolve-config.ts";
 import { processSettings, type ServiceProcess } from "./service-process.ts";
 
 const poolSize = z
@@ -70,4 +70,5 @@ export async function checkDatabase({ db }: RunStore, config: ResolvedConfig): P
   await checkSchema(db.pool, migrationsOf(config));
   await checkTwoPhase(db.pool);
   await config.workspaces.check(db.pool);
+  await checkDefaults(config, db.pool);
 }
