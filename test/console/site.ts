@@ -15,7 +15,7 @@ import { needDebianPackages } from "../support/debian-packages.ts";
 import { startProvider } from "./provider.ts";
 
 export async function openSite(kinds: Config["kinds"]) {
-  await needDebianPackages("chromium");
+  await needDebianPackages("chromium-headless-shell");
   await buildDist();
   const port = await freePort();
   const origin = `http://127.0.0.1:${port}`;

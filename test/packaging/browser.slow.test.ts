@@ -7,7 +7,7 @@ import { launchChromium } from "../../scripts/chromium.ts";
 import { prepareDeployment } from "../scheduler/support/deployment.ts";
 import { needDebianPackages } from "../support/debian-packages.ts";
 
-await needDebianPackages("chromium");
+await needDebianPackages("chromium-headless-shell");
 
 // For the browser platform, any import of a Node module fails the build.
 const { outputFiles } = await build({
