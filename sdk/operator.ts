@@ -12,6 +12,7 @@ import { resolveConfig } from "./resolve-config.ts";
 
 export { listActions } from "../services/scheduler/operator/action-log.ts";
 export {
+  adoptSchedules,
   type Batch,
   type BatchRequest,
   cancelRuns,
@@ -28,9 +29,11 @@ export {
   type ScheduleFilter,
   triggerNames,
 } from "../services/scheduler/operator/filters.ts";
-export { type KindHealth, readHealth } from "../services/scheduler/operator/health.ts";
+export { type KindHealth, type KindStatus, readHealth, readKinds } from "../services/scheduler/operator/health.ts";
 export { holdKind, releaseKind, renameKind } from "../services/scheduler/operator/kinds.ts";
+export { obstacleTo } from "../services/scheduler/operator/obstacles.ts";
 export { getRun, searchRuns, searchSchedules } from "../services/scheduler/operator/search.ts";
+export { fencedInUse } from "../services/scheduler/runs/unavailable.ts";
 export { runStatuses } from "../services/scheduler/schedules/run-record.ts";
 export { scheduleStates } from "../services/scheduler/schedules/schedule.ts";
 

@@ -36,7 +36,9 @@ export function addTokenCommand(program: Command): void {
     .option("--consumer", "a machine that runs runs of --kinds")
     .option("--platform", "a machine that provisions, exports, imports and erases")
     .addOption(
-      new Option("--move", "the same, which may also move a workspace, secrets and all").implies({ platform: true }),
+      new Option("--move", "the same, which may also back up, restore and move a workspace, secrets and all").implies({
+        platform: true,
+      }),
     )
     .option("--operator", "a machine that looks and acts across workspaces")
     .option("--operator-read", "the same, for looking only")

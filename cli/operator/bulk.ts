@@ -1,4 +1,4 @@
-import { type Command, Option } from "commander";
+import { type Command, InvalidArgumentError, Option } from "commander";
 import {
   cancelRuns,
   catchUpSchedules,
@@ -33,6 +33,13 @@ const notStopped =
 
 const notLocked = "A schedule that was paused already keeps its own pause. To lock that too, use `tenure bulk lock`.";
 
+function renamedStep(text: string, earlier: Record<string, string> = {}): Record<string, string> {
+  const [from, to, ...rest] = text.split("=").map((name) => name.trim());
+  if (!from || !to || rest.length > 0)
+    throw new InvalidArgumentError("Give the old name and the new one, as in post=post-lines.");
+  return { ...earlier, [from]: to };
+}
+
 export function addBulkCommands(program: Command): void {
   const bulk = program
     .command("bulk")
@@ -49,27 +56,39 @@ export function addBulkCommands(program: Command): void {
       "queue failed runs again, or those of --status refused or cancelled",
       "--kind billing --since 12h --yes",
     ),
+  )
+    .option("--map-step <old=new>", "a saved step has been renamed; may be repeated", renamedStep)
+    .option(
+      "--accept-step <name>",
+      "this step is really new, or really gone; may be repeated",
+      (name, earlier?: string[]) => [...(earlier ?? []), name],
+    )
+    .action(async (options: Options & { mapStep?: Record<string, string>; acceptStep?: string[] }) => {
+      await using operator = await connectOperator();
+      const changes = { renamedSteps: options.mapStep, acceptedSteps: options.acceptStep };
+      await runAction(options, options.yes === true, { noun: "run", done: "Retried" }, (request) =>
+        retryRuns(operator, { ...request, ...changes, filter: runFilterOf(options) }),
+      );
+      if (options.yes || options.json) return;
+      const filter = { ...runFilterOf(options), statuses: options.status ?? ["failed" as const] };
+      const { causes } = await groupFailures(operator, { filter });
+      if (causes.length === 0) return;
+      console.log();
+      printCauses(causes);
+    });
+
+  withRunFilter(
+    add(
+      "cancel",
+      "move queued runs to the history, or with --status running stop runs between steps",
+      "-w acme --trigger backfill --yes",
+    ),
   ).action(async (options: Options) => {
     await using operator = await connectOperator();
-    await runAction(options, options.yes === true, { noun: "run", done: "Retried" }, (request) =>
-      retryRuns(operator, { ...request, filter: runFilterOf(options) }),
+    await runAction(options, options.yes === true, { noun: "run", done: "Cancelled", also: notStopped }, (request) =>
+      cancelRuns(operator, { ...request, filter: runFilterOf(options) }),
     );
-    if (options.yes || options.json) return;
-    const filter = { ...runFilterOf(options), statuses: options.status ?? ["failed" as const] };
-    const { causes } = await groupFailures(operator, { filter });
-    if (causes.length === 0) return;
-    console.log();
-    printCauses(causes);
   });
-
-  withRunFilter(add("cancel", "move queued runs to the history", "-w acme --trigger backfill --yes")).action(
-    async (options: Options) => {
-      await using operator = await connectOperator();
-      await runAction(options, options.yes === true, { noun: "run", done: "Cancelled", also: notStopped }, (request) =>
-        cancelRuns(operator, { ...request, filter: runFilterOf(options) }),
-      );
-    },
-  );
 
   withScheduleFilter(
     add("pause", "pause enabled schedules, and lock those pauses", "--kind billing -w acme --note disputed --yes"),

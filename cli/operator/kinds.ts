@@ -1,7 +1,7 @@
 import type { Command } from "commander";
-import { holdKind, type KindHealth, readHealth, releaseKind, renameKind } from "../../sdk/operator.ts";
+import { holdKind, type KindHealth, type KindStatus, readKinds, releaseKind, renameKind } from "../../sdk/operator.ts";
 import { withExamples } from "../options.ts";
-import { printable, printJson, printTable } from "../output.ts";
+import { count, printable, printJson, printTable } from "../output.ts";
 import { type ActionOptions, connectOperator, runAction, withSignature } from "./shared.ts";
 
 export function addKindCommands(program: Command): void {
@@ -11,7 +11,7 @@ export function addKindCommands(program: Command): void {
 
   add("list", "every kind, with its health", "tenure kinds list").action(async ({ json }: { json?: boolean }) => {
     await using operator = await connectOperator({ onlyReads: true });
-    const health = await readHealth(operator.db, [...operator.kinds.keys()]);
+    const health = await readKinds(operator.db, [...operator.kinds.keys()]);
     if (json) printJson(health);
     else if (health.length === 0) console.log("No kinds.");
     else printHealth(health);
@@ -56,9 +56,20 @@ export function addKindCommands(program: Command): void {
 }
 
 /** A row for each kind, and under them what needs attention. */
-export function printHealth(kinds: readonly KindHealth[]): void {
+export function printHealth(kinds: readonly KindStatus[]): void {
   printTable(
-    ["KIND", "WAITING", "BEHIND (S)", "RUNNING", "RETRYING", "FAILED (24H)", "REFUSED (24H)", "PAUSED", "STATE"],
+    [
+      "KIND",
+      "WAITING",
+      "BEHIND (S)",
+      "RUNNING",
+      "RETRYING",
+      "FAILED (24H)",
+      "REFUSED (24H)",
+      "PAUSED",
+      "SUSPENDED",
+      "STATE",
+    ],
     kinds.map((each) => [
       each.kind,
       each.waiting,
@@ -68,11 +79,31 @@ export function printHealth(kinds: readonly KindHealth[]): void {
       each.failed,
       each.refused,
       Object.values(each.paused).reduce((sum, count) => sum + count, 0),
+      each.suspended,
       stateOf(each),
     ]),
   );
-  const problems = kinds.flatMap((each) => each.problems);
+  const problems = [
+    ...kinds.flatMap((each) => each.problems),
+    ...kinds.filter(({ suspended }) => suspended > 0).map(suspendedInWords),
+    ...kinds
+      .filter(({ disputed }) => disputed)
+      .map(
+        ({ kind }) => `${kind} is declared differently by the running schedulers; its defaults stay until they agree`,
+      ),
+  ];
   if (problems.length > 0) console.log(["", ...problems.map(printable)].join("\n"));
+}
+
+function suspendedInWords({ kind, suspended, suspendedWorkspaces, suspendedSeconds }: KindHealth): string {
+  const hours = Math.floor(suspendedSeconds / 3600);
+  const age =
+    hours >= 48
+      ? count(Math.floor(hours / 24), "day")
+      : hours > 0
+        ? count(hours, "hour")
+        : count(Math.ceil(suspendedSeconds / 60), "minute");
+  return `${kind} has ${count(suspended, "schedule")} overdue in ${count(suspendedWorkspaces, "suspended workspace")}, by up to ${age}`;
 }
 
 export function stateOf(health: KindHealth): string {
@@ -80,5 +111,6 @@ export function stateOf(health: KindHealth): string {
   if (hold) return "held";
   if (breakerOpenTime) return "breaker open";
   if (problems.length > 0) return "needs attention";
-  return retryingAfterFault + failed + refused + (paused.failures ?? 0) > 0 ? "some failures" : "ok";
+  if (retryingAfterFault + failed + refused + (paused.failures ?? 0) > 0) return "some failures";
+  return health.suspended > 0 ? "waits on suspensions" : "ok";
 }

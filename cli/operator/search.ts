@@ -7,6 +7,7 @@ import {
   getRun,
   groupFailures,
   listActions,
+  obstacleTo,
   scheduleStates,
   searchRuns,
   searchSchedules,
@@ -47,6 +48,8 @@ export function addSearchCommands(program: Command): void {
     .action(showRun);
   limited(withPauseFilter(add("schedules", "schedules in any state", "--kind billing --reason failures")))
     .addOption(new Option("--state <state>", "only this state").choices(scheduleStates))
+    .option("--suspended", "only those whose due work waits for a suspension to end")
+    .option("--awaiting-adoption", "only those that keep a workspace from its kind's default")
     .action(showSchedules);
   limited(add("actions", "what operators have done, newest first", ""))
     .option("--json", "print JSON")
@@ -116,7 +119,7 @@ function jsonOf(run: RunRecord): unknown {
 }
 
 function stoppedBy(work: { workspaceId: string; kind: string }, obstacles: Obstacles): string {
-  const obstacle = obstacles.find(({ workspaceId, kind }) => workspaceId === work.workspaceId || kind === work.kind);
+  const obstacle = obstacleTo(work, obstacles);
   return obstacle ? ` (waits: ${obstacle.kind ? "kind" : "workspace"} ${obstacle.cause})` : "";
 }
 

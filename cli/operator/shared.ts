@@ -21,7 +21,8 @@ export async function connectOperator({ onlyReads = false }: { onlyReads?: boole
   return openOperator(await loadConfig(), process.env, { mustWrite: !onlyReads });
 }
 
-export interface FilterOptions extends Pick<ScheduleFilter, "kind" | "since" | "until" | "state" | "pausedBy"> {
+export interface FilterOptions
+  extends Pick<ScheduleFilter, "kind" | "since" | "until" | "state" | "pausedBy" | "suspended" | "awaitingAdoption"> {
   workspace?: string;
   schedule?: string;
   status?: RunFilter["statuses"];
@@ -81,7 +82,8 @@ export function runFilterOf(options: FilterOptions): RunFilter {
 }
 
 export function scheduleFilterOf(options: FilterOptions): ScheduleFilter {
-  return { ...commonFilter(options), state: options.state, pauseReason: options.reason, pausedBy: options.pausedBy };
+  const { state, reason: pauseReason, pausedBy, suspended, awaitingAdoption } = options;
+  return { ...commonFilter(options), state, pauseReason, pausedBy, suspended, awaitingAdoption };
 }
 
 export interface ActionOptions {

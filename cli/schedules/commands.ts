@@ -3,6 +3,7 @@ import { toTimestamp } from "../../libs/shared/rpc/timestamp.ts";
 import { states } from "../../sdk/for-cli.ts";
 import { pastTimeOption, timeOption, withExamples, workspaceOption } from "../options.ts";
 import { printJson } from "../output.ts";
+import { addAdoptCommand } from "./adopt.ts";
 import { allPages, connect } from "./connect.ts";
 import { addImportCommand } from "./import.ts";
 import { printRuns, printSchedule, printSchedules, runJson, scheduleJson, showSchedule } from "./print.ts";
@@ -50,6 +51,14 @@ export function addScheduleCommands(program: Command): void {
     .action(show);
   defineCreate(add("create", "save a schedule"));
   defineUpdate(add("update <id>", "change what the options name, and leave the rest"));
+  add(
+    "reset <id>",
+    "drop what was changed of a default schedule, so that it follows the config again",
+    "reset digest -w acme",
+  )
+    .option("--note <text>", "why, for the change log")
+    .action(reset);
+  addAdoptCommand(schedules);
   addImportCommand(schedules);
   add(
     "pause <id>",
@@ -101,6 +110,12 @@ async function show(scheduleId: string, options: Common & TimelineRange): Promis
   const { schedule } = await client.getSchedule({ workspaceId, scheduleId });
   await showSchedule(client, schedule, options.json);
   if (schedule !== undefined && !options.json) await printTimeline(client, schedule, options);
+}
+
+async function reset(scheduleId: string, { note, ...options }: Common & { note?: string }): Promise<void> {
+  const { client, workspaceId } = connect(options.workspace);
+  const { schedule, warnings } = await client.resetSchedule({ workspaceId, scheduleId, note });
+  await showSchedule(client, schedule, options.json, warnings);
 }
 
 async function pause(

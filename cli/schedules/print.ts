@@ -54,6 +54,7 @@ export function printSchedule(schedule: Schedule | undefined, json: boolean | un
     Name: schedule.displayName,
     Kind: schedule.kind,
     State: stateOf(schedule),
+    Default: schedule.declared && defaultOf(schedule.declared),
     When: description ?? (schedule.onceAt && `Once, at ${formatTime(fromTimestamp(schedule.onceAt))}`),
     Rule: recurrence && `${recurrence.cron || recurrence.rrule} from ${recurrence.start} in ${recurrence.timeZone}`,
     "Next run": formatTime(fromTimestamp(schedule.nextRunTime)),
@@ -102,13 +103,25 @@ export function runCells(run: Run): (string | number)[] {
 export function outcomeOf(run: Run): string {
   const notes = [
     run.outcomeCode && `${run.outcomeCode}: ${run.errorDetail || run.outcomeMessage}`,
+    run.steps.length > 0 &&
+      `steps ${run.steps.length > 5 ? "..., " : ""}${run.steps.slice(-5).map(stepInWords).join(", ")}`,
     run.skippedThroughTime && `through ${formatTime(fromTimestamp(run.skippedThroughTime))}`,
     run.retryTime && `next attempt at ${formatTime(fromTimestamp(run.retryTime))}`,
   ];
   return notes.filter(Boolean).join("; ");
 }
 
-function stateOf({ state, pauseReason, pauseLocked }: Schedule): string {
+function stepInWords({ name, type, done, pages }: Run["steps"][number]): string {
+  return type === "loop" ? `${name} (${pages} ${pages === 1 ? "page" : "pages"}${done ? "" : " so far"})` : name;
+}
+
+function defaultOf({ overridden, editable }: NonNullable<Schedule["declared"]>): string {
+  const words = overridden.length === 0 ? "follows the config" : `has its own ${overridden.join(", ")}`;
+  return editable ? words : `${words}; the workspace's people cannot change it`;
+}
+
+function stateOf({ state, pauseReason, pauseLocked, declared }: Schedule): string {
+  if (declared?.withdrawn && !pauseReason) return "withdrawn";
   const word = wordOf(ScheduleStateSchema, state);
   return pauseReason ? `${word} (${wordOf(PauseReasonSchema, pauseReason)}${pauseLocked ? ", locked" : ""})` : word;
 }

@@ -97,32 +97,21 @@ async function create(
   await showSchedule(client, schedule, options.json);
 }
 
-export const currentPeriods = { run: CurrentPeriod.RUN, skip: CurrentPeriod.SKIP };
-
-/** The options of an update, and of a reset, that say what becomes of the present and the past. */
-export interface EditOptions {
-  currentPeriod?: keyof typeof currentPeriods;
-  skipOverdue?: boolean;
-  note?: string;
-}
-
-export function addEditOptions(command: Command): Command {
-  const period = "if a change of cadence would give the current period two runs or none";
-  return command
-    .addOption(new Option("--current-period <choice>", period).choices(Object.keys(currentPeriods)))
-    .option("--skip-overdue", "with new timing, skip what is overdue")
-    .option("--note <text>", "why, for the change log");
-}
+const currentPeriods = { run: CurrentPeriod.RUN, skip: CurrentPeriod.SKIP };
 
 /** The scheduler's question does not say how a command line answers it. */
-export function askForPeriod(error: unknown): never {
+function askForPeriod(error: unknown): never {
   const { reason } = errorDetail(error) ?? {};
   if (reason !== "period_choice_needed") throw error;
   throw failedPrecondition(reason, `${ConnectError.from(error).rawMessage} Answer with --current-period run or skip.`);
 }
 
 export function defineUpdate(command: Command): void {
-  addEditOptions(addFieldOptions(command, { zone: "unchanged", start: "unchanged", policy: "unchanged" }))
+  const period = "if a change of cadence would give the current period two runs or none";
+  addFieldOptions(command, { zone: "unchanged", start: "unchanged", policy: "unchanged" })
+    .addOption(new Option("--current-period <choice>", period).choices(Object.keys(currentPeriods)))
+    .option("--skip-overdue", "with new timing, skip what is overdue")
+    .option("--note <text>", "why, for the change log")
     .option("--owner <subject>", "hand it over to this person")
     .option("--repair-payload", "use the payload also for what is already owed");
   withExamples(
@@ -149,10 +138,15 @@ const maskPaths = {
   owner: "owner",
 } as const;
 
-async function update(
-  scheduleId: string,
-  options: FieldOptions & EditOptions & { owner?: string; repairPayload?: boolean },
-): Promise<void> {
+interface UpdateOptions extends FieldOptions {
+  owner?: string;
+  currentPeriod?: keyof typeof currentPeriods;
+  skipOverdue?: boolean;
+  repairPayload?: boolean;
+  note?: string;
+}
+
+async function update(scheduleId: string, options: UpdateOptions): Promise<void> {
   const fields = fieldsOf(options);
   const paths = Object.entries(maskPaths).flatMap(([name, path]): string[] => (name in options ? [path] : []));
   if ((options.cron ?? options.rule) !== undefined)

@@ -2,7 +2,7 @@ import { createServer } from "node:http";
 import type { Page } from "playwright-core";
 import { listen } from "../../libs/shared/rpc/listen.ts";
 import { launchChromium } from "../../scripts/chromium.ts";
-import { defineConfig } from "../../sdk/index.ts";
+import { type Config, defineConfig } from "../../sdk/index.ts";
 import { prepareDeployment } from "../scheduler/support/deployment.ts";
 import { afterFile } from "../support/cleanup.ts";
 import { needDebianPackages } from "../support/debian-packages.ts";
@@ -22,8 +22,8 @@ export interface Opening {
 }
 
 /** A deployment at noon on Friday 1 March 2030, and a site on another origin whose pages have a strict policy. */
-export async function startSite(files: Record<string, string> = {}) {
-  await needDebianPackages("chromium");
+export async function startSite(files: Record<string, string> = {}, moreKinds: Config["kinds"] = {}) {
+  await needDebianPackages("chromium-headless-shell");
   files["/editor.js"] = await buildEditor();
   files["/page.css"] =
     ":root { color-scheme: light dark; background: Canvas; font: 15px system-ui } body { margin: 16px }";
@@ -35,7 +35,10 @@ export async function startSite(files: Record<string, string> = {}) {
   });
   const origin = `http://127.0.0.1:${await listen(site, { host: "127.0.0.1", port: 0 }, "the test")}`;
 
-  const deployment = await prepareDeployment(config, { TENURE_ALLOWED_ORIGINS: origin });
+  const deployment = await prepareDeployment(
+    { ...config, kinds: { ...config.kinds, ...moreKinds } },
+    { TENURE_ALLOWED_ORIGINS: origin },
+  );
   await deployment.setClock("2030-03-01T12:00:00Z");
   const scheduler = await deployment.startScheduler();
   const token = await deployment.userToken("ada", ["billing.read", "billing.create"]);

@@ -64,6 +64,11 @@ export const overlapWords: Partial<Record<Overlap, string>> = {
   [Overlap.ALLOW]: "Runs may overlap",
 };
 
+/** What stands for a workspace's id in a schedule that belongs to none, and in its runs. */
+export function isGlobal(workspaceId: string): boolean {
+  return workspaceId === "(global)";
+}
+
 const numbers = new Intl.NumberFormat("en-GB");
 
 export function number(value: number): string {
@@ -129,6 +134,7 @@ const refusalWords = new Map(
       "It is still paused as imported. Turn the old schedule off, and resume this one from its own page.",
     managed_kind: "This schedule belongs to a module, and only that module can do this.",
     missing_permission: "{said} Sign in as an operator who may do this.",
+    no_default: "The config no longer declares this schedule, so there is no default to go back to.",
     pause_seconded:
       "Somebody else has asked for this pause too. Ask them, and then resume it from its own page or its module.",
     request_too_costly:

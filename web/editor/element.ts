@@ -2,6 +2,7 @@ import { html, LitElement, nothing, type PropertyDeclarations, type PropertyValu
 import type { ClientOptions } from "tenure/client";
 import { Anchor, type Move } from "./anchor.ts";
 import { Checker, type Outcome } from "./checker.ts";
+import { renderDefaultNotice } from "./default-notice.ts";
 import { Fields } from "./fields.ts";
 import { faultsOf, type Field, type Form, hasFaults, readForm, readText, writeForm } from "./form.ts";
 import { changeForm, everyPeriodOf, isBlank, newRule, readProposal, withDefaults } from "./new-rule.ts";
@@ -16,6 +17,7 @@ import {
   type PreviewRequest,
   readRecurrence,
   type Recurrence,
+  type Stored,
   toJson,
 } from "./protocol.ts";
 import { replacementFor } from "./replacement.ts";
@@ -98,7 +100,11 @@ export class EditorElement extends LitElement {
   /** The latest answer. Once it is out of date, it only holds the panel's place. */
   #checked: Checked | undefined;
   #calendars: readonly string[] = [];
-  #reported: string | null = null;
+  /** What the scheduler last said of the stored schedule. */
+  #stored: Stored | undefined;
+  /** The default, once the person has asked to go back to it. */
+  #resetTo: Recurrence | undefined;
+  #reported: { value: string | null; resets: boolean } = { value: null, resets: false };
   #focusNext: string | undefined;
 
   constructor() {
@@ -137,6 +143,10 @@ export class EditorElement extends LitElement {
 
   get currentPeriod(): CurrentPeriod {
     return this.status === "valid" ? this.#period.choice : CurrentPeriod.UNSPECIFIED;
+  }
+
+  get resets(): boolean {
+    return this.status === "valid" && this.#isResetting;
   }
 
   get status(): Outcome["status"] {
@@ -210,6 +220,10 @@ export class EditorElement extends LitElement {
     return !written || toJson(written) === this.#untouched ? this.#opened : written;
   }
 
+  get #isResetting(): boolean {
+    return this.#stored?.declared?.isChanged === true && this.#draft === this.#resetTo;
+  }
+
   get #wording(): Wording {
     const lang = this.closest("[lang]")?.getAttribute("lang") ?? document.documentElement.lang;
     return new Wording(this.words ?? {}, localeFor(lang));
@@ -256,6 +270,12 @@ export class EditorElement extends LitElement {
     this.#form = this.#move ? form : this.#anchor?.unmoved(form);
   }
 
+  #reset(): void {
+    this.#resetTo = this.#stored?.defaultRecurrence;
+    this.#focusNext = ".default";
+    if (this.#resetTo) this.#load(this.#resetTo);
+  }
+
   #choosePeriod(choice: CurrentPeriod): void {
     this.#period.choice = choice;
     this.#submission.cancel();
@@ -275,6 +295,8 @@ export class EditorElement extends LitElement {
     if (this.#startFrom) return { workspaceId, recurrence: this.#startFrom };
     if (this.#move) return { workspaceId, scheduleId, kind, ...this.#move };
     const recurrence = this.#draft;
+    // A reset asks nothing about the current period.
+    if (this.#isResetting) return { workspaceId, scheduleId, recurrence, currentPeriod: CurrentPeriod.SKIP };
     if (this.#form || !(isBlank(recurrence) || this.#wasRefused)) return { workspaceId, scheduleId, kind, recurrence };
     if (this.#awaitsStored || (scheduleId && this.#wasRefused)) return { workspaceId, scheduleId };
     // Any rule will do to learn the workspace's zone, and today's date there.
@@ -296,6 +318,7 @@ export class EditorElement extends LitElement {
     const { outcome } = this.#checker;
     const answer = outcome.status === "valid" ? outcome.answer : undefined;
     if (answer) this.#calendars = answer.calendars;
+    if (answer?.stored) this.#stored = answer.stored;
     if (!this.#form && outcome.status !== "unavailable") {
       // A schedule that runs once has no recurrence to open, and starts like a new one.
       if (this.#awaitsStored) return this.#load(answer?.recurrence ?? { ...noRecurrence });
@@ -335,11 +358,12 @@ export class EditorElement extends LitElement {
   }
 
   get #formValue(): FormData | string | null {
-    const { name, value, currentPeriod } = this;
-    if (!name || value === null || currentPeriod === CurrentPeriod.UNSPECIFIED) return value;
+    const { name, value, currentPeriod, resets } = this;
+    if (!name || value === null || (currentPeriod === CurrentPeriod.UNSPECIFIED && !resets)) return value;
     const data = new FormData();
     data.set(name, value);
-    data.set(`${name}.currentPeriod`, `CURRENT_PERIOD_${currentPeriod === CurrentPeriod.RUN ? "RUN" : "SKIP"}`);
+    if (resets) data.set(`${name}.resets`, "true");
+    else data.set(`${name}.currentPeriod`, `CURRENT_PERIOD_${currentPeriod === CurrentPeriod.RUN ? "RUN" : "SKIP"}`);
     return data;
   }
 
@@ -377,6 +401,7 @@ export class EditorElement extends LitElement {
   }
 
   protected override willUpdate(changed: PropertyValues): void {
+    if (changed.has("scheduleId") || changed.has("workspaceId")) this.#stored = undefined;
     if (changed.has("scheduleId") && this.#given === "") this.#load(noRecurrence);
     else if (["url", "workspaceId", "scheduleId", "kind"].some((name) => changed.has(name))) this.#check();
     // A host may pass a new function at every render, which is no reason to doubt an answer.
@@ -388,19 +413,33 @@ export class EditorElement extends LitElement {
     if (this.#focusNext) this.#find(this.#focusNext)?.focus();
     this.#focusNext = undefined;
     this.#submission.release();
-    if (this.value === this.#reported) return;
-    this.#reported = this.value;
+    const { value, resets } = this;
+    if (value === this.#reported.value && resets === this.#reported.resets) return;
+    this.#reported = { value, resets };
     this.dispatchEvent(new Event("change", { bubbles: true }));
   }
 
   protected override render(): TemplateResult {
     const wording = this.#wording;
+    const isDisabled = this.matches(":disabled") || this.#stored?.declared?.editable === false;
     // The controls' own `input` events would reach the host before there is a value to go with them.
-    return html`<fieldset class="editor" role="none" ?disabled=${this.matches(":disabled")}
+    return html`<fieldset class="editor" role="none" ?disabled=${isDisabled}
       @input=${(event: Event) => event.stopPropagation()}>
+      ${this.#renderDefaultNotice(wording)}
       ${this.#form ? html`<div class="fields">${this.#renderFields(this.#form, wording)}</div>` : nothing}
       ${this.#renderPreview(wording)}
     </fieldset>`;
+  }
+
+  #renderDefaultNotice(wording: Wording): TemplateResult | typeof nothing {
+    if (!this.#stored) return nothing;
+    return renderDefaultNotice({
+      stored: this.#stored,
+      isEdited: this.#draft !== this.#opened,
+      resets: this.#isResetting,
+      wording,
+      reset: () => this.#reset(),
+    });
   }
 
   #renderFields(form: Form, wording: Wording): TemplateResult {

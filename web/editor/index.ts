@@ -32,7 +32,7 @@ export interface ScheduleEditorProps {
   disabled?: boolean;
 }
 
-/** A form control whose value is a recurrence. It sends `change` whenever `value` or `currentPeriod` changes. */
+/** A form control whose value is a recurrence. It sends `change` whenever `value`, `currentPeriod` or `resets` changes. */
 export interface ScheduleEditor extends HTMLElement, Omit<ScheduleEditorProps, "recurrence" | "value"> {
   /** As `tenure/client` takes it. Null unless `status` is `valid`. */
   get recurrence(): Recurrence | null;
@@ -41,6 +41,8 @@ export interface ScheduleEditor extends HTMLElement, Omit<ScheduleEditorProps, "
   value: string | null;
   /** Send it with an update. It is 0 unless the editor has asked whether to run or skip the current period. */
   readonly currentPeriod: CurrentPeriod;
+  /** True if the person has chosen to go back to the schedule's default. Call `ResetSchedule` then, in place of an update. */
+  readonly resets: boolean;
   /** `valid` only while the scheduler has accepted exactly what the controls hold. */
   readonly status: Outcome["status"];
   readonly form: HTMLFormElement | null;

@@ -53,7 +53,17 @@ export interface Occurrence {
   mergedLocalTimes: string[];
 }
 
+/** What bears on an edit of the stored schedule. */
+export interface Stored {
+  pauseLocked: boolean;
+  /** Set if the config gives the schedule. */
+  declared?: { isChanged: boolean; editable: boolean; withdrawn: boolean };
+  defaultRecurrence?: Recurrence;
+}
+
 export interface Answer {
+  /** Only in the answer to a request that names a schedule. */
+  stored?: Stored;
   recurrence: Recurrence;
   description: string;
   warnings: { code: string; message: string }[];
@@ -80,6 +90,8 @@ export interface SentAnswer {
   occurrences?: SentOccurrence[];
   lastOccurrence?: SentOccurrence;
   calendars?: string[];
+  schedule?: { pauseLocked?: boolean; declared?: { overridden?: string[]; editable?: boolean; withdrawn?: boolean } };
+  defaultRecurrence?: object;
 }
 
 interface SentOccurrence {
@@ -173,6 +185,17 @@ export function readAnswer(sent: SentAnswer): Answer {
     occurrences: sent.occurrences?.map(read) ?? [],
     lastOccurrence: sent.lastOccurrence && read(sent.lastOccurrence),
     calendars: sent.calendars ?? [],
+    stored: readStored(sent),
+  };
+}
+
+function readStored({ schedule, defaultRecurrence }: SentAnswer): Stored | undefined {
+  if (!schedule) return undefined;
+  const { overridden = [], editable = false, withdrawn = false } = schedule.declared ?? {};
+  return {
+    pauseLocked: schedule.pauseLocked ?? false,
+    declared: schedule.declared && { isChanged: overridden.length > 0, editable, withdrawn },
+    defaultRecurrence: defaultRecurrence && readRecurrence(defaultRecurrence),
   };
 }
 

@@ -32,6 +32,7 @@ export const styles: CSSResult = css`
   :focus-visible, .chip:has(:focus-visible), input:is([type="date"], [type="time"]):focus-within { outline: 2px solid var(--_accent); outline-offset: 1px; }
 
   .editor { display: grid; grid-template-columns: minmax(0, 1fr); gap: 1.5em 2em; align-items: start; }
+  .default { grid-column: 1 / -1; display: flex; flex-wrap: wrap; gap: 0.25em 1em; align-items: center; }
   .fields { container: fields / inline-size; display: grid; grid-template-columns: minmax(0, 1fr); gap: 1em; }
   .field { display: grid; grid-template-columns: minmax(0, 1fr); gap: 0.4em 1.1em; }
   /* A legend that floats is laid out like any other child. */

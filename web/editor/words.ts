@@ -109,6 +109,15 @@ const phrases = {
   needRoll: "Choose what happens on weekends and holidays.",
   needCalendar: "Choose a calendar.",
 
+  isDefault: "This is the default schedule.",
+  leavesDefault: "Once you save this, it no longer changes with the default.",
+  changedDefault: "This schedule has been changed from the default.",
+  reset: "Reset to the default",
+  willReset: "Saving goes back to the default, shown here.",
+  notEditable: "This schedule is set for you, and can’t be changed.",
+  withdrawn: "It doesn’t apply to you at present, so it doesn’t run.",
+  pauseLocked: "It has been paused for you, and you can’t resume it. Saving keeps it paused.",
+
   preview: "Preview",
   checking: "Checking…",
   stillChecking: "The schedule is still being checked. Try again in a moment.",

@@ -19,6 +19,7 @@ import {
   type Scope,
   workspaceForChange,
 } from "./context.ts";
+import { requireEditable } from "./defaults.ts";
 import { authorOf, idSchema, type Noted } from "./input.ts";
 import { lockForChange, lockWhere } from "./lock.ts";
 import { denied, requireUnlocked } from "./permissions.ts";
@@ -40,6 +41,7 @@ export async function pauseSchedule(context: LibraryContext, tx: Queryable, requ
   if (asked && caller?.type === "user") throw denied("Only a service or an operator can lock a pause");
   const workspace = await workspaceForChange(context, tx, request);
   const { schedule, now } = await lockForChange(context, tx, workspace, request);
+  requireEditable(caller, schedule);
   if (asked === false) requireUnlocked(caller, schedule);
   const wasLocked = schedule.pauseLocked === true;
   // One whose source is gone can never run, and its people must still be able to delete it.

@@ -6,11 +6,13 @@ import { sql } from "slonik";
 import type { Transaction } from "../../../libs/shared/database/database.ts";
 import { sqlStateOf } from "../../../libs/shared/database/outage.ts";
 import { invalidArgument, TenureError } from "../../../libs/shared/errors.ts";
+import { adoptSchedule } from "../defaults/adopt.ts";
 import { type ScheduleScope, workspaceForChange } from "../library/context.ts";
 import { lockForChange, lockForRuns } from "../library/lock.ts";
 import { pauseSchedule } from "../library/pause.ts";
 import { resumeSchedule } from "../library/resume.ts";
 import { cancelQueued } from "../runs/by-hand.ts";
+import { changeSteps, checkStepChanges, type StepChanges } from "../runs/checkpoints.ts";
 import { fencedWorkspaces, workspaceMoved } from "../runs/fence.ts";
 import { wakeLines } from "../runs/limits/starts.ts";
 import { readClock } from "../runs/store.ts";
@@ -75,6 +77,8 @@ export interface Left {
 interface Applied extends Partial<Past> {
   /** Of what was changed. */
   ids: readonly string[];
+  /** Where the schedule is now to be found, if that has changed. */
+  renamedTo?: ScheduleScope;
 }
 
 interface Plan {
@@ -92,8 +96,9 @@ interface Plan {
 /** Queues failed runs again, or the refused or cancelled ones if the filter names those statuses. */
 export async function retryRuns(
   context: OperatorContext,
-  request: BatchRequest & { filter: RunFilter },
+  request: BatchRequest & StepChanges & { filter: RunFilter },
 ): Promise<Batch> {
+  const changes = checkStepChanges(request);
   const filter = await runsFor(context, request.filter, ["failed", "refused", "cancelled"]);
   // A run that is retried, and has failed again by a later batch, must not be retried twice.
   const asOf = (began: number): CheckedRunFilter => ({
@@ -103,20 +108,25 @@ export async function retryRuns(
   return act(context, request, {
     action: "retry",
     filter,
+    options:
+      changes && optionsOf({ mapStep: changes.renamedSteps.length > 0, acceptStep: changes.acceptedSteps.length > 0 }),
     sources: (began) => runSources(asOf(began)),
-    apply: async (tx, scope, began) => ({
-      ids: await retryWhere(tx, (await lockForRuns(context, tx, scope)).schedule, matchesFinishedRun(asOf(began))),
-    }),
+    async apply(tx, scope, began) {
+      const { schedule } = await lockForRuns(context, tx, scope);
+      const ids = await retryWhere(tx, schedule, matchesFinishedRun(asOf(began)));
+      if (changes) await changeSteps(tx, schedule.workspaceId, ids, changes);
+      return { ids };
+    },
     otherwise: "It was just retried, or its schedule has as many runs queued as it may",
   });
 }
 
-/** Moves queued runs to the history. One that is running is left to finish. */
+/** Moves queued runs to the history; and if the filter names that status, running ones that have saved a step. */
 export async function cancelRuns(
   context: OperatorContext,
   request: BatchRequest & { filter: RunFilter },
 ): Promise<Batch> {
-  const filter = await runsFor(context, request.filter, ["queued"]);
+  const filter = await runsFor(context, request.filter, ["queued", "running"]);
   const { name, note } = signatureOf(request);
   return act(context, request, {
     action: "cancel",
@@ -211,6 +221,35 @@ export async function catchUpSchedules(
   });
 }
 
+/** Makes each schedule that stands in the place of its kind's default that default. With `reset`, it keeps nothing of its own. */
+export async function adoptSchedules(
+  context: OperatorContext,
+  request: BatchRequest & { filter: ScheduleFilter; reset?: boolean },
+): Promise<Batch> {
+  const { reset, note } = request;
+  const filter = await context.db.transaction(async (tx) => {
+    const checked = await checkScheduleFilter(context, tx, request.filter);
+    if (checked.kind !== undefined) await knownKind(context, tx, checked.kind);
+    return { ...checked, awaitingAdoption: true };
+  });
+  return act(context, request, {
+    action: "adopt",
+    filter,
+    options: optionsOf({ reset }),
+    sources: () => [scheduleSource(filter)],
+    async apply(tx, scope) {
+      const { workspaceId, id } = await adoptSchedule(context, tx, {
+        ...scope,
+        reset,
+        note,
+        caller: callerOf(request),
+      });
+      return { ids: [scope.scheduleId], renamedTo: { workspaceId, scheduleId: id } };
+    },
+    otherwise: "",
+  });
+}
+
 function withDefaultReason(filter: ScheduleFilter): ScheduleFilter {
   return { ...filter, pauseReason: filter.pauseReason ?? (filter.pausedBy ? undefined : "failures") };
 }
@@ -299,7 +338,7 @@ async function act(context: OperatorContext, request: BatchRequest, plan: Plan):
   const work = async (): Promise<void> => {
     for (const targets of groups) {
       const { workspaceId, id, scheduleId = id } = targets[0] as Target;
-      const { ids, owedCount, skippedCount, ...why } = await applyTo(
+      const { ids, owedCount, skippedCount, cause, reason } = await applyTo(
         context,
         plan,
         entry,
@@ -309,9 +348,15 @@ async function act(context: OperatorContext, request: BatchRequest, plan: Plan):
       batch.changed += ids.length;
       if (owedCount) batch.owedCount = (batch.owedCount ?? 0) + owedCount;
       if (skippedCount) batch.skippedCount = (batch.skippedCount ?? 0) + skippedCount;
-      if (why.cause === "") continue;
+      if (cause === "") continue;
       for (const each of targets.filter((target) => !ids.includes(target.id)))
-        batch.left.push({ workspaceId, scheduleId, runId: each.scheduleId === undefined ? "" : each.id, ...why });
+        batch.left.push({
+          workspaceId,
+          scheduleId,
+          runId: each.scheduleId === undefined ? "" : each.id,
+          cause,
+          reason,
+        });
     }
   };
   await Promise.all(Array.from({ length: schedulesAtOnce }, work));
@@ -340,7 +385,7 @@ async function applyTo(
     const applied = await db.transaction(async (tx) => {
       await tx.query(sql.unsafe`set local lock_timeout = '1s'`);
       const applied = await plan.apply(tx, scope, began);
-      if (applied.ids.length > 0) await logChanged(tx, entry, applied.ids.length, scope);
+      if (applied.ids.length > 0) await logChanged(tx, entry, applied.ids.length, applied.renamedTo ?? scope);
       return applied;
     });
     return { ...applied, cause: plan.otherwise, reason: "" };

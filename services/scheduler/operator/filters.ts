@@ -6,6 +6,7 @@ import type { Transaction } from "../../../libs/shared/database/database.ts";
 import { isStorable } from "../../../libs/shared/database/statements.ts";
 import { invalidArgument } from "../../../libs/shared/errors.ts";
 import { parseInput } from "../../../libs/shared/parse-input.ts";
+import { awaitsAdoption } from "../defaults/adopt.ts";
 import { workspaceOf } from "../library/context.ts";
 import { runIdSchema } from "../library/history.ts";
 import { idSchema, timeSchema } from "../library/input.ts";
@@ -48,6 +49,10 @@ const scheduleFilterSchema = z.strictObject({
   pauseReason: z.enum(pauseReasonNames).optional(),
   pausedBy: name,
   pauseLocked: z.boolean().optional(),
+  /** True: only those whose due work waits for a suspension to end. */
+  suspended: z.boolean().optional(),
+  /** True: only those that keep a workspace from its default. */
+  awaitingAdoption: z.boolean().optional(),
 });
 
 /** `since` and `until` are of when a run finished or, until it has, of when it is due. */
@@ -226,6 +231,8 @@ function matchesSchedule(filter: ScheduleFilter): FragmentSqlToken {
     state && sql.fragment`s.state = ${state}`,
     pauseReason && sql.fragment`s.pause_reason = ${pauseReason}`,
     pauseLocked !== undefined && sql.fragment`s.pause_locked = ${pauseLocked} and s.pause_reason <> 'source_deleted'`,
+    filter.suspended && sql.fragment`s.wait_reason = 'suspension'`,
+    filter.awaitingAdoption && awaitsAdoption,
     between(sql.fragment`s.updated_at`, filter),
     pausedBy && sql.fragment`s.state = 'paused' and ${wasPausedBy(pausedBy)}`,
   );
@@ -251,6 +258,7 @@ export function scheduleSource(filter: ScheduleFilter): Source {
     ],
     range: allOf(
       workspaceId && sql.fragment`s.workspace_id = ${workspaceId}`,
+      filter.suspended && sql.fragment`s.wait_reason = 'suspension'`,
       (state === "paused" || pauseReason || pausedBy || pauseLocked !== undefined) && sql.fragment`s.state = 'paused'`,
     ),
     matches: matchesSchedule(filter),

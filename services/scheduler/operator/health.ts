@@ -3,6 +3,7 @@
 import { type FragmentSqlToken, sql } from "slonik";
 import type { Access, Transaction } from "../../../libs/shared/database/database.ts";
 import { typed } from "../../../libs/shared/database/statements.ts";
+import { defaultsStatus } from "../defaults/status.ts";
 import { hasThrownAfterCommit } from "../runs/after-commit.ts";
 import { isRetrying } from "../runs/by-hand.ts";
 import { isKeptRun } from "../schedules/deleted.ts";
@@ -39,6 +40,10 @@ interface Figures {
   invalidPayloads: number;
   /** Runs that succeeded in the last 24 hours, and whose handlers then threw. */
   threwAfterCommit: number;
+  /** Schedules whose due work waits for a suspension to end, the workspaces that they are in, and the age of the oldest. */
+  suspended: number;
+  suspendedWorkspaces: number;
+  suspendedSeconds: number;
 }
 
 const noFigures: Figures = {
@@ -52,6 +57,9 @@ const noFigures: Figures = {
   refused: 0,
   invalidPayloads: 0,
   threwAfterCommit: 0,
+  suspended: 0,
+  suspendedWorkspaces: 0,
+  suspendedSeconds: 0,
 };
 
 /** deploy/alerts.yaml has the same figure. */
@@ -71,14 +79,14 @@ interface Stop {
 }
 
 /**
- * For each declared kind, and any other that has work or is held. Parked work is not late, and is left out. With no
+ * For each declared kind, and any other that has work or is held. Work that waits for its workspace is not late. With no
  * `declared`, every kind is taken for declared.
  */
 export function readHealth(db: Pick<Access, "transaction">, declared?: readonly string[]): Promise<KindHealth[]> {
   return db.transaction(async (tx) => {
     const work = [...(await readDue(tx)), ...(await readLines(tx)), ...(await readOpenRuns(tx))];
     const ended = [...(await readFailures(tx)), ...(await readLateErrors(tx))];
-    const figures = Map.groupBy([...work, ...ended], ({ kind }) => kind);
+    const figures = Map.groupBy([...work, ...ended, ...(await readSuspended(tx))], ({ kind }) => kind);
     const pauses = await tx.any(typed<{ kind: string; reason: PauseReason; count: number }>`
       select kind, pause_reason as reason, count(*)::int from tenure.schedules where state = 'paused' group by 1, 2`);
     const stops = await tx.any(typed<Stop>`
@@ -107,6 +115,26 @@ export function readHealth(db: Pick<Access, "transaction">, declared?: readonly 
       kinds.push({ ...health, problems: problemsOf(health, failing.includes(kind), pausedOf) });
     }
     return kinds;
+  });
+}
+
+export interface KindStatus extends KindHealth {
+  /** Schedules that keep their workspaces from getting the kind's default. */
+  awaitingAdoption: number;
+  /** The running schedulers declare it differently. That is no problem, since every rolling deploy passes through it. */
+  disputed: boolean;
+}
+
+/** Each kind's health, and how its default stands. That reads every schedule, which the gauges are spared. */
+export async function readKinds(db: Pick<Access, "transaction">, declared?: readonly string[]): Promise<KindStatus[]> {
+  const defaults = await db.transaction(defaultsStatus);
+  return (await readHealth(db, declared)).map((health) => {
+    const { kind, problems } = health;
+    const { awaitingAdoption = 0, isAgreed = true } = defaults.find((each) => each.kind === kind) ?? {};
+    const schedules = awaitingAdoption === 1 ? "1 schedule" : `${awaitingAdoption} schedules`;
+    const ofAdoption =
+      awaitingAdoption > 0 ? [`${kind} has ${schedules} in the place of its default, awaiting adoption`] : [];
+    return { ...health, awaitingAdoption, disputed: !isAgreed, problems: [...problems, ...ofAdoption] };
   });
 }
 
@@ -173,6 +201,15 @@ function readOpenRuns(tx: Transaction): Promise<readonly Part[]> {
              s.claim_at <= (select tenure.now()) as is_waiting
       from tenure.schedules s where s.key = r.schedule_key limit 1) s
     where coalesce(s.wait_reason, 'limits') = 'limits' or r.phase <> 'waiting' group by r.kind`);
+}
+
+function readSuspended(tx: Transaction): Promise<readonly Part[]> {
+  const queuedSince = sql.fragment`(
+    select min(greatest(r.occurrence_at, s.created_at)) from tenure.open_runs r where tenure.is_run_of(r.id, s.key))`;
+  return tx.any(typed<Part>`
+    select kind, count(*)::int as suspended, count(distinct workspace_id)::int as "suspendedWorkspaces",
+           ${secondsSince(sql.fragment`min(least(${owedSince}, ${queuedSince}))`)} as "suspendedSeconds"
+    from tenure.schedules s where wait_reason = 'suspension' group by kind`);
 }
 
 function readFailures(tx: Transaction): Promise<readonly Part[]> {

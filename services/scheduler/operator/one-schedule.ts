@@ -44,6 +44,7 @@ export interface Described {
   description: string;
   workspace: Workspace;
   managed: boolean;
+  skipsWhileSuspended: boolean;
   obstacles: Obstacle[];
   /** Occurrences that have been due for over a minute, and have no run yet. */
   overdue: number;
@@ -55,12 +56,14 @@ const overdueCounted = 1000;
 export function describeSchedule(context: OperatorContext, scope: ScheduleScope): Promise<Described> {
   return context.db.transaction(async (tx) => {
     const { workspace, position } = await findPosition(context, tx, scope);
+    const { managed, whileSuspended } = kindOrDefault(context.kinds, position.kind);
     const lastDue = (await readClock(tx)) - graceMs - position.jitterSeconds * 1000;
     return {
       schedule: await readSchedule(context, tx, { ...scope, workspaceId: workspace.id }),
       description: descriptionOf(position),
       workspace,
-      managed: kindOrDefault(context.kinds, position.kind).managed,
+      managed,
+      skipsWhileSuspended: whileSuspended === "skip",
       obstacles: await readObstacles(context, tx, [position]),
       overdue: (await comingTimes(position, 0, lastDue, overdueCounted)).length,
       pause: position.state === "paused" ? await pauseAt(tx, position) : undefined,

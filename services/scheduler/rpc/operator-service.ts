@@ -16,7 +16,7 @@ import { cancelRuns, catchUpSchedules, pauseSchedules, resumeSchedules, retryRun
 import { groupFailures } from "../operator/causes.ts";
 import type { OperatorContext } from "../operator/context.ts";
 import type { RunFilter, ScheduleFilter } from "../operator/filters.ts";
-import { type KindHealth, readHealth } from "../operator/health.ts";
+import { type KindStatus, readKinds } from "../operator/health.ts";
 import { holdKind, releaseKind, renameKind } from "../operator/kinds.ts";
 import { descriptionOf } from "../operator/one-schedule.ts";
 import { getRun, searchRuns, searchSchedules } from "../operator/search.ts";
@@ -41,7 +41,7 @@ export function operatorService(config: Omit<OperatorContext, "db" | "changesMan
     ...consoleRpcs(within, streams),
     listKinds: {
       access: "operator-read",
-      handle: async (_, call) => ({ kinds: (await readHealth(call, [...config.kinds.keys()])).map(toKindMessage) }),
+      handle: async (_, call) => ({ kinds: (await readKinds(call, [...config.kinds.keys()])).map(toKindMessage) }),
     },
     searchSchedules: {
       access: "operator-read",
@@ -202,11 +202,13 @@ function withScheduleFilter<Request extends { filter?: ScheduleFilterMessage }>(
     pauseReason: wordFor(pauseReasons, filter?.pauseReason ?? 0),
     pausedBy: filter?.pausedBy || undefined,
     pauseLocked: filter?.pauseLocked,
+    suspended: filter?.suspended || undefined,
+    awaitingAdoption: filter?.awaitingAdoption || undefined,
   };
   return { ...request, filter: { ...commonFields(filter), ...own } };
 }
 
-function toKindMessage({ hold, breakerOpenTime, ...health }: KindHealth): MessageInitShape<typeof KindHealthSchema> {
+function toKindMessage({ hold, breakerOpenTime, ...health }: KindStatus): MessageInitShape<typeof KindHealthSchema> {
   return {
     ...health,
     hold: hold ? { ...hold, time: toTimestamp(hold.time) } : undefined,

@@ -143,6 +143,7 @@ function toGrantMessage({ kinds }: RunStore, grant: Grant): MessageInitShape<typ
     occurrenceTime: timestampFromMs(grant.occurrenceTime),
     previousTime: toTimestamp(toDate(grant.previousTime)),
     nextTime: toTimestamp(toDate(grant.nextTime)),
+    dueInSuspension: grant.dueInSuspension,
     trigger: triggers[grant.trigger],
     isOccurrence: isOccurrence(grant.id),
     leaseToken: grant.lease,

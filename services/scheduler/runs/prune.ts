@@ -56,8 +56,9 @@ function pruneBatch(
       lateral (select key from tenure.schedules where key = s.key and run.ctid is not null for no key update skip locked) locked
       limit ${runsPerBatch}),
     deleted as (
-      delete from tenure.runs r using old where r.ctid = old.ctid returning old.key, r.workspace_id,
+      delete from tenure.runs r using old where r.ctid = old.ctid returning old.key, r.workspace_id, r.id,
         case when r.id = tenure.run_id(old.key, tenure.ms(r.occurrence_at), 0) then coalesce(r.skipped_through, r.occurrence_at) end as through),
+    steps as (delete from tenure.steps t using deleted d where t.workspace_id = d.workspace_id and t.run_id = d.id),
     reached as (select key, workspace_id, max(through) as through from deleted group by key, workspace_id),
     payloads as (
       delete from tenure.earlier_payloads p using reached d, cutoff

@@ -2,7 +2,7 @@ import { type FragmentSqlToken, sql } from "slonik";
 import type { Transaction } from "../../../libs/shared/database/database.ts";
 import { type Columns, typed, unnest } from "../../../libs/shared/database/statements.ts";
 import type { Correlation } from "../../../libs/shared/telemetry/tracing.ts";
-import { isAvailable } from "../../../libs/shared/workspaces/records.ts";
+import { isAvailable, isSuspended, type Workspace } from "../../../libs/shared/workspaces/records.ts";
 import { hasRateLimit, type Kind } from "../kinds/kind.ts";
 import { checkPayload } from "../kinds/payload.ts";
 import { earlierPayload } from "../schedules/payloads.ts";
@@ -12,6 +12,7 @@ import type { Trigger } from "../schedules/run-record.ts";
 import type { Payload } from "../schedules/schedule.ts";
 import { skipMessages } from "../schedules/range.ts";
 import { type Neighbours, neighboursOf } from "../schedules/timing.ts";
+import { hasCheckpoint } from "./checkpoints.ts";
 import { unstarted as neverStarted } from "./ending.ts";
 import { endAttempts, type Finish } from "./finish.ts";
 import { mayStart } from "./holds.ts";
@@ -20,6 +21,7 @@ import { promiseStarts, type StartTime } from "./limits/starts.ts";
 import { settle } from "./settle.ts";
 import type { RunStore } from "./store.ts";
 import { updateRuns } from "./transitions.ts";
+import { kindsThat } from "./unavailable.ts";
 
 export interface StartRequest {
   runId: string;
@@ -43,12 +45,16 @@ export interface Grant extends Neighbours {
   trigger: Trigger;
   requestedBy: string;
   attempt: number;
+  /** It waited for its workspace's suspension to end. */
+  dueInSuspension?: boolean;
   payload: Payload;
   correlation: Correlation | null;
   lease: string;
   leaseEndTime: number;
   lateMs: number;
   suspect: boolean;
+  /** An earlier attempt has saved a step. */
+  checkpointed: boolean;
   /** Its schedule waits to hear of its end. */
   watched: boolean;
   /** Set under a rate limit. */
@@ -60,7 +66,7 @@ export type StartResult = Grant | "suspect" | "busy" | "none";
 
 /**
  * Leases the runs that are on offer, of these kinds only. An envelope proves nothing: what is not queued and offered,
- * in a workspace that is available right now and of a kind that is not held, does not start. Under a rate limit, no start
+ * in a workspace that admits it right now and of a kind that is not held, does not start. Under a rate limit, no start
  * is promised for sooner than `leadMs` from now.
  */
 export async function startRuns(
@@ -69,12 +75,32 @@ export async function startRuns(
   requests: readonly StartRequest[],
   leadMs = 0,
 ): Promise<StartResult[]> {
-  const conclude = await store.db.transaction(async (tx) => {
-    const ids = [...new Set(requests.map(({ workspaceId }) => workspaceId))];
-    const available = new Set((await store.workspaces.findMany(tx, ids)).filter(isAvailable).map(({ id }) => id));
-    return start(store, tx, kinds, requests, available, leadMs);
-  });
+  const conclude = await store.db.transaction(async (tx) =>
+    start(store, tx, kinds, requests, await admit(store, tx, kinds, requests), leadMs),
+  );
   return conclude();
+}
+
+/** The requests whose workspace lets their run start: it is available, or it is suspended and the kind goes on. */
+async function admit(
+  store: RunStore,
+  tx: Transaction,
+  kinds: readonly Kind[],
+  requests: readonly StartRequest[],
+): Promise<Set<StartRequest>> {
+  const workspaces = await store.workspaces.findMany(tx, [...new Set(requests.map(({ workspaceId }) => workspaceId))]);
+  const within = (some: readonly Workspace[]): StartRequest[] => {
+    const ids = new Set(some.map(({ id }) => id));
+    return requests.filter(({ workspaceId }) => ids.has(workspaceId));
+  };
+  const [suspended, running] = [within(workspaces.filter(isSuspended)), kindsThat(kinds, "run")];
+  const spared = new Set(
+    suspended.length === 0 || running.length === 0
+      ? []
+      : await tx.anyFirst(typed<{ id: string }>`
+          select r.id from ${requestRows(suspended, {})}, tenure.open_runs r where r.id = asked.id and ${ofKinds(running)}`),
+  );
+  return new Set([...within(workspaces.filter(isAvailable)), ...suspended.filter(({ runId }) => spared.has(runId))]);
 }
 
 /** The same, in the claim that has just offered the runs. Call what it returns once that has committed. */
@@ -85,7 +111,7 @@ export function startClaimed(
   requests: readonly StartRequest[],
   leadMs: number,
 ): Promise<() => StartResult[]> {
-  return start(store, tx, [kind], requests, new Set(requests.map(({ workspaceId }) => workspaceId)), leadMs);
+  return start(store, tx, [kind], requests, new Set(requests), leadMs);
 }
 
 async function start(
@@ -93,16 +119,16 @@ async function start(
   tx: Transaction,
   kinds: readonly Kind[],
   requests: readonly StartRequest[],
-  available: ReadonlySet<string>,
+  admitted: ReadonlySet<StartRequest>,
   leadMs: number,
 ): Promise<() => StartResult[]> {
   const grants = await leaseRuns(
     tx,
     kinds,
-    requests.filter(({ workspaceId }) => available.has(workspaceId)),
+    requests.filter((request) => admitted.has(request)),
   );
   const rest = grants.size === requests.length ? [] : requests.filter(({ runId }) => !grants.has(runId));
-  const unstarted = await turnAway(tx, kinds, rest, available);
+  const unstarted = await turnAway(tx, kinds, rest, admitted);
   const givenBack = await keepToRates(tx, kinds, grants, leadMs);
   const ended = [...unstarted.filter((run) => run.ended), ...givenBack].map(({ scheduleKey }) => scheduleKey);
   const report = await settle(store, tx, ended);
@@ -157,7 +183,7 @@ function isAsked(kinds: readonly Kind[]): FragmentSqlToken {
   return sql.fragment`r.workspace_id = asked.workspace_id and ${ofKinds(kinds.map(({ name }) => name))}`;
 }
 
-/** The runs must be of workspaces that are available. Returns the grants by run id. */
+/** The requests must have been admitted. Returns the grants by run id. */
 async function leaseRuns(
   tx: Transaction,
   kinds: readonly Kind[],
@@ -172,7 +198,7 @@ async function leaseRuns(
       where: sql.fragment`${isAsked(kinds)} and (r.phase = 'leased' or ${mayStart} and not (asked.hold_suspect and ${isSuspect}))`,
       // Backwards, because beside an open snapshot the index keeps every old version of the row, and the newest is last.
       beside: sql.fragment`
-        select record_id, payload, payload_changed_at, once_at is null as recurs, (select tenure.now()) as now, (${sql.jsonb(secondsByKind)} -> kind)::float8 as seconds
+        select record_id, payload, payload_changed_at, suspended_spans, once_at is null as recurs, (select tenure.now()) as now, (${sql.jsonb(secondsByKind)} -> kind)::float8 as seconds
         from tenure.schedules where key between run.schedule_key and run.schedule_key order by key desc limit 1`,
     },
     sql.fragment`
@@ -186,6 +212,8 @@ async function leaseRuns(
               r.trigger, coalesce(r.requested_by, '') as "requestedBy", r.attempts as attempt, asked.payload, r.correlation,
               r.lease, tenure.ms(r.lease_ends_at) as "leaseEndTime", tenure.ms(asked.now) - tenure.ms(r.due_at) as "lateMs",
               ${isSuspect} as suspect, r.watched, tenure.ms(r.previous_at) as "previousTime", tenure.ms(r.next_at) as "nextTime",
+              r.attempts > 1 and ${hasCheckpoint} as checkpointed,
+              coalesce(r.occurrence_at <@ any (asked.suspended_spans), false) as "dueInSuspension",
               case when asked.recurs and r.previous_at is null and r.next_at is null then r.schedule_key::float8 end as "loneKey",
               ${earlierPayload(sql.fragment`asked.payload_changed_at`)} as earlier`);
   for (const grant of grants) {
@@ -229,7 +257,7 @@ async function turnAway(
   tx: Transaction,
   kinds: readonly Kind[],
   requests: readonly StartRequest[],
-  available: ReadonlySet<string>,
+  admitted: ReadonlySet<StartRequest>,
 ): Promise<readonly Unstarted[]> {
   if (requests.length === 0) return [];
   const ending = updateRuns(
@@ -243,7 +271,7 @@ async function turnAway(
   return tx.any(typed<Unstarted>`
     with found as materialized (
       select run.*, asked.available and run.may_start and (select true from tenure.schedules where key = run.schedule_key) is not null as available
-      from ${requestRows(requests, { available: ["bool", ({ workspaceId }) => available.has(workspaceId)] })},
+      from ${requestRows(requests, { available: ["bool", (request) => admitted.has(request)] })},
       lateral (
         select r.id, r.schedule_key, ${isSuspect} as suspect, ${mayStart} as may_start from tenure.open_runs r
         where r.id = asked.id and ${isAsked(kinds)} and (r.phase = 'offered' or r.phase = 'leased' and r.lease = asked.lease)

@@ -36,8 +36,8 @@ interface ChangeProps {
 export function Change({ change, rule, workspaceId, zone }: ChangeProps): ReactNode {
   const { action, actor, note, pauseReason, fields, runId } = change;
   const isAutomatic = action === ChangeAction.PAUSED && pauseReason !== PauseReason.USER;
-  const title = isAutomatic ? pauseInWords(pauseReason) : (changeWords[action]?.[0] ?? "Changed");
-  const edited = action === ChangeAction.EDITED ? fields : [];
+  const title = isAutomatic ? pauseInWords(pauseReason) : titleOf(change);
+  const edited = action === ChangeAction.EDITED ? fields.filter((field) => !isInTitle(field)) : [];
   const isInWords = rule !== undefined && rule.before !== rule.after;
   return (
     <div>
@@ -76,18 +76,37 @@ export function Change({ change, rule, workspaceId, zone }: ChangeProps): ReactN
   );
 }
 
+function titleOf({ action, fields }: ScheduleChange): string {
+  const field = (name: string): (typeof fields)[number] | undefined => fields.find((each) => each.name === name);
+  if (field("declared")) return "Adopted as the default";
+  if (field("declared.overridden")) return "Reset";
+  const [withdrawn, lock] = [field("declared.withdrawn"), field("pause_locked")];
+  if (withdrawn) return withdrawn.after === "true" ? "Withdrawn" : "Given again";
+  if (lock === undefined) return changeWords[action]?.[0] ?? "Changed";
+  if (action === ChangeAction.PAUSED) return "Paused and locked";
+  return lock.after === "true" ? "Pause locked" : "Pause unlocked";
+}
+
+const isInTitle = ({ name }: { name: string }): boolean => name === "pause_locked" || name.startsWith("declared.");
 const isOfRule = ({ name }: { name: string }): boolean => name.startsWith("recurrence.");
 
 const settingWords = new Map([
+  ["declared", "id"],
   ["display_name", "name"],
   ["once_at", "time"],
   ["record_id", "record"],
   ["recurrence", "rule"],
+  ["recurrence.time_zone", "time zone"],
 ]);
 
 /** Of a path of an update's mask. */
 export function settingInWords(path: string): string {
   return settingWords.get(path) ?? path.replaceAll("_", " ");
+}
+
+/** What a declared schedule has of its own, as "rule and payload". */
+export function overriddenInWords({ declared }: Schedule): string {
+  return new Intl.ListFormat("en-GB").format(declared?.overridden.map(settingInWords) ?? []);
 }
 
 function valueInWords(name: string, value: string, zone: string | undefined): ReactNode {

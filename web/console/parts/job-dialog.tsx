@@ -26,9 +26,14 @@ const verbs = {
     "Cancel",
     "Cancelled",
     "run",
-    "Each moves to the history as cancelled, and can be retried from there. One that has started is left to finish.",
+    "Each moves to the history as cancelled, and can be retried from there. One that has started is left to finish, unless it has saved a step and is cancelled from its own page.",
   ],
-  pause: ["Pause", "Paused", "schedule", "No more occurrences come due. Runs that are already queued go on."],
+  pause: [
+    "Pause",
+    "Paused",
+    "schedule",
+    "No more occurrences come due. Runs that are already queued go on. Each pause is locked, so the workspace’s people cannot resume it.",
+  ],
   resume: [
     "Resume",
     "Resumed",

@@ -115,8 +115,14 @@ export function RunBadge({ run }: { run: Pick<Run, "status" | "attempts" | "outc
   return <Badge tone={tone}>{isRetrying ? "Retrying" : word}</Badge>;
 }
 
-export function ScheduleBadge({ schedule: { state, pauseReason } }: { schedule: Schedule }): ReactNode {
-  if (state === ScheduleState.PAUSED) return <Badge tone="warning">{pauseInWords(pauseReason)}</Badge>;
+export function ScheduleBadge({
+  schedule: { state, pauseReason, pauseLocked, declared },
+}: {
+  schedule: Schedule;
+}): ReactNode {
+  if (state === ScheduleState.PAUSED)
+    return <Badge tone="warning">{`${pauseInWords(pauseReason)}${pauseLocked ? ", locked" : ""}`}</Badge>;
+  if (declared?.withdrawn) return <Badge tone="quiet">Withdrawn</Badge>;
   return state === ScheduleState.ENABLED ? <Badge tone="good">Enabled</Badge> : <Badge tone="quiet">Ended</Badge>;
 }
 

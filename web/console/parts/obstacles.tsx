@@ -15,7 +15,10 @@ export function obstaclesTo(
   obstacles: readonly Obstacle[],
 ): Obstacle[] {
   const met = obstacles.filter((each) =>
-    work.some(({ workspaceId, kind }) => each.workspaceId === workspaceId || each.kind === kind),
+    work.some(
+      ({ workspaceId, kind }) =>
+        (each.workspaceId === workspaceId && !each.sparedKinds.includes(kind)) || each.kind === kind,
+    ),
   );
   return [...new Map(met.map((each) => [`${each.kind} ${each.workspaceId}`, each])).values()];
 }

@@ -15,7 +15,7 @@ import {
   type ScheduleChange,
   ScheduleState,
 } from "tenure/client";
-import type { Recurrence, ScheduleEditor, ScheduleEditorProps } from "tenure/editor";
+import type { PreviewFunction, Recurrence, ScheduleEditor, ScheduleEditorProps } from "tenure/editor";
 import { scheduler, useViewer } from "../api.ts";
 import { changedSince, Meanwhile, Overtaken, settingInWords } from "../parts/changes.tsx";
 import { Answers, Choice, Field, Tick } from "../parts/controls.tsx";
@@ -34,6 +34,12 @@ declare module "react" {
     }
   }
 }
+
+/** What the editor says of a default and a lock is for the workspace's people. Neither binds an operator. */
+const previewForOperator: PreviewFunction = async (request, options) => ({
+  ...(await scheduler.previewSchedule(request, options)),
+  schedule: undefined,
+});
 
 function parsePayload(text: string): JsonObject {
   const fault = (cause: string): ConnectError => new ConnectError(`The payload ${cause}`, Code.InvalidArgument);
@@ -234,6 +240,11 @@ export function EditDialog({ schedule: shown, zone, obstacles }: Subject): React
       act={save}
       advise={advise}
     >
+      {schedule.declared && (
+        <Notice tone="quiet">
+          The config declares this schedule. What you change here stops following it, until a reset.
+        </Notice>
+      )}
       <Field label="Name" maxLength={256} {...bind("display_name")} />
       {onceAt ? (
         <MomentField key={timed.version} label="Runs once, at" zone={zone} value={once} onChange={setOnce} />
@@ -242,7 +253,7 @@ export function EditDialog({ schedule: shown, zone, obstacles }: Subject): React
           key={timed.version}
           ref={editor}
           recurrence={timed.recurrence}
-          preview={scheduler.previewSchedule}
+          preview={previewForOperator}
           workspaceId={workspaceId}
           scheduleId={id}
           onChange={({ currentTarget }) => {

@@ -58,7 +58,8 @@ function HealthBadge({ health }: { health: KindHealth }): ReactNode {
   if (health.hold) return <Badge tone="warning">Held</Badge>;
   if (health.breakerOpenTime) return <Badge tone="bad">Outage</Badge>;
   if (health.problems.length > 0) return <Badge tone="bad">Needs attention</Badge>;
-  return rank(health) > 0 ? <Badge tone="warning">Some failures</Badge> : <Badge tone="good">Healthy</Badge>;
+  if (rank(health) > 0) return <Badge tone="warning">Some failures</Badge>;
+  return health.suspended > 0 ? <Badge tone="quiet">Waits on suspensions</Badge> : <Badge tone="good">Healthy</Badge>;
 }
 
 function numberColumn(
@@ -189,7 +190,9 @@ function linkToTrouble({
   retrying,
   failed,
   paused,
+  awaitingAdoption,
 }: KindHealth): string {
+  if (awaitingAdoption > 0) return linkTo("schedules", { kind, state: "adoption" });
   if (invalidPayloads > 0) return linkTo("runs", { kind, status: "refused", code: "invalid_payload", since });
   if (threwAfterCommit > 0) return linkTo("runs", { kind, status: "succeeded", code: "threw_after_commit", since });
   if (paused.failures && !hold) return linkTo("schedules", { kind, state: "paused" });
@@ -238,6 +241,20 @@ function concernsOf({ kinds, deadLetters, isCut }: Troubles): Concern[] {
       "schedule",
       "paused after failing again and again",
       linkTo("schedules", { kind, state: "paused", reason: "failures" }),
+    ),
+    ...kinds.flatMap(({ kind, suspended, suspendedWorkspaces, suspendedSeconds }) =>
+      note(
+        suspended,
+        "schedule",
+        `of ${kind} overdue in ${count(suspendedWorkspaces, "suspended workspace")}, by up to ${duration(suspendedSeconds)}`,
+        linkTo("schedules", { kind, state: "suspended" }),
+      ),
+    ),
+    ...note(
+      total(({ disputed }) => Number(disputed)),
+      "kind",
+      "declared differently by the running schedulers, so the earlier defaults stay until they agree",
+      linkTo("", { kind }),
     ),
     ...note(deadLetters ?? 0, "dead letter", "that no consumer could use", linkTo("dead-letters")),
     ...(deadLetters === undefined ? [uncounted] : []),

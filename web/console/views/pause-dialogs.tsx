@@ -1,4 +1,4 @@
-// Pausing and resuming one schedule.
+// Pausing and resuming one schedule, and locking its pause.
 
 import { timestampFromMs } from "@bufbuild/protobuf/wkt";
 import { Code, ConnectError } from "@connectrpc/connect";
@@ -22,7 +22,7 @@ import { Notice, Pending } from "../parts/layout.tsx";
 import { type Moment, MomentField } from "../parts/moment-field.tsx";
 import { Stopped } from "../parts/obstacles.tsx";
 import { Time, WithTimes } from "../time.tsx";
-import { explain, explainLeft } from "../words.ts";
+import { explain, explainLeft, isGlobal } from "../words.ts";
 import { nameOf, scopeOf, type Subject } from "./timeline.tsx";
 
 /** Matches the schedule only while it is as it was shown. */
@@ -92,8 +92,10 @@ function SwitchDialog({ schedule, zone, verb, isDisabled, act, onOvertaken, ...p
 
 export function PauseDialog({ schedule: shown, zone }: Subject): ReactNode {
   const [schedule, setSchedule] = useState(shown);
+  const hasPeople = !isGlobal(shown.workspaceId);
+  const [locked, setLocked] = useState(hasPeople);
   const pause = async (note: string): Promise<string[] | undefined> =>
-    wasChanged(await operator.pauseSchedules({ filter: asShown(schedule), note })) ? [] : undefined;
+    wasChanged(await operator.pauseSchedules({ filter: asShown(schedule), note, locked })) ? [] : undefined;
   return (
     <SwitchDialog {...{ schedule, zone }} verb="Pause" act={pause} onOvertaken={setSchedule}>
       <p>
@@ -102,7 +104,41 @@ export function PauseDialog({ schedule: shown, zone }: Subject): ReactNode {
           ? "What is overdue waits."
           : "What is overdue is passed over, unless the resume runs everything that it missed."}
       </p>
+      {hasPeople && (
+        <Tick isSelected={locked} onChange={setLocked}>
+          Lock it, so that the workspace’s people cannot resume or run it
+        </Tick>
+      )}
     </SwitchDialog>
+  );
+}
+
+/** Locks a pause that is not locked, and unlocks one that is. */
+export function LockDialog({ schedule, zone }: Subject): ReactNode {
+  const locked = !schedule.pauseLocked;
+  const verb = locked ? "Lock" : "Unlock";
+  async function act(note: string): Promise<string[]> {
+    const filter = { ...asShown(schedule), state: ScheduleState.PAUSED };
+    if (!wasChanged(await operator.pauseSchedules({ filter, note, locked }))) {
+      const overtaken = await changedSince(schedule);
+      if (!overtaken) throw new ConnectError(explainLeft({ reason: "conflict", cause: "" }), Code.Aborted);
+      const { state, pauseLocked } = overtaken.latest;
+      if (state !== ScheduleState.PAUSED || pauseLocked !== locked) throw overtaken;
+    }
+    return [`The pause is ${locked ? "locked" : "unlocked"}.`];
+  }
+  const advise = (error: unknown): ReactNode =>
+    error instanceof Overtaken && (
+      <Meanwhile overtaken={error} zone={zone} outcome="Nothing was done">
+        Close this to see how it stands now.
+      </Meanwhile>
+    );
+  return (
+    <Confirm about={nameOf(schedule)} title={`${verb} this pause?`} verb={verb} asksWhy act={act} advise={advise}>
+      <p>
+        It stays paused. The workspace’s people {locked ? "can no longer" : "can again"} resume, run, copy or delete it.
+      </p>
+    </Confirm>
   );
 }
 

@@ -1,19 +1,20 @@
 import { useQuery } from "@connectrpc/connect-query";
-import { History, Pause, Pencil, Play, Zap } from "lucide-react";
+import { History, Lock, LockOpen, Pause, Pencil, Play, RotateCcw, Zap } from "lucide-react";
 import type { ReactNode } from "react";
 import { Link } from "react-aria-components";
-import { MissedRuns, PauseReason, type ScheduleChange, ScheduleState } from "tenure/client";
+import { MissedRuns, PauseReason, type Schedule, type ScheduleChange, ScheduleState } from "tenure/client";
 import { linkTo, linkToRun, linkToWorkspace, useParameters } from "../address.ts";
 import { rpc } from "../api.ts";
-import { PausedBy } from "../parts/changes.tsx";
+import { overriddenInWords, PausedBy } from "../parts/changes.tsx";
 import { Action } from "../parts/dialog.tsx";
 import { Card, Facts, Notice, Page, Pending, ScheduleBadge, Stale, unlessGone } from "../parts/layout.tsx";
 import { Stopped } from "../parts/obstacles.tsx";
 import { Time } from "../time.tsx";
-import { count, duration, missedRunsWords, overlapWords } from "../words.ts";
+import { count, duration, isGlobal, missedRunsWords, overlapWords } from "../words.ts";
 import { BackfillDialog } from "./backfill-dialog.tsx";
 import { EditDialog } from "./edit-dialog.tsx";
-import { PauseDialog, ResumeDialog } from "./pause-dialogs.tsx";
+import { LockDialog, PauseDialog, ResumeDialog } from "./pause-dialogs.tsx";
+import { ResetDialog } from "./reset-dialog.tsx";
 import { RunNowDialog } from "./run-now-dialog.tsx";
 import { Month, type Subject, Timeline } from "./timeline.tsx";
 
@@ -28,6 +29,7 @@ export function SchedulePage(): ReactNode {
     obstacles = [],
     overdue = 0,
     pause,
+    skipsWhileSuspended,
   } = unlessGone(query) ?? {};
   const trail: [string, string][] = [["Schedules", linkTo("schedules")]];
   if (schedule === undefined) {
@@ -44,11 +46,13 @@ export function SchedulePage(): ReactNode {
   const isAvailable = obstacles.every((each) => each.workspaceId === "");
   const isMoved = obstacles.some(({ cause }) => cause === "moved");
   const isGone = schedule.pauseReason === PauseReason.SOURCE_DELETED;
-  const isOpen = !managed && isAvailable && !isGone;
+  const isSuspended = workspace?.standing === "active" && workspace.status === "suspended";
+  const isOpen = !managed && (isAvailable || isSuspended) && !isGone;
+  const { declared, pauseLocked } = schedule;
   const subject = { schedule, zone, obstacles };
   const actions = (
     <>
-      {isOpen && (
+      {isOpen && isAvailable && (
         <>
           <Action icon={Zap} look="plain" dialog={<RunNowDialog {...subject} />}>
             Run now
@@ -56,14 +60,26 @@ export function SchedulePage(): ReactNode {
           <Action icon={History} look="plain" dialog={<BackfillDialog {...subject} />}>
             Backfill
           </Action>
-          <Action icon={Pencil} look="plain" dialog={<EditDialog {...subject} />}>
-            Edit
-          </Action>
         </>
+      )}
+      {isOpen && (
+        <Action icon={Pencil} look="plain" dialog={<EditDialog {...subject} />}>
+          Edit
+        </Action>
+      )}
+      {isOpen && declared && declared.overridden.length > 0 && !declared.withdrawn && (
+        <Action icon={RotateCcw} look="plain" dialog={<ResetDialog {...subject} />}>
+          Reset
+        </Action>
       )}
       {state === ScheduleState.ENABLED && (
         <Action icon={Pause} look="plain" dialog={<PauseDialog {...subject} />}>
           Pause
+        </Action>
+      )}
+      {state === ScheduleState.PAUSED && !isGone && !isGlobal(workspaceId) && (
+        <Action icon={pauseLocked ? LockOpen : Lock} look="plain" dialog={<LockDialog {...subject} />}>
+          {pauseLocked ? "Unlock" : "Lock"}
         </Action>
       )}
       {state === ScheduleState.PAUSED && !isGone && (
@@ -91,7 +107,20 @@ export function SchedulePage(): ReactNode {
     >
       <Stale query={query} />
       <Stopped obstacles={obstacles}>Its runs cannot start</Stopped>
-      {!isAvailable && !isMoved && <Notice tone="quiet">Meanwhile it can only be paused or resumed.</Notice>}
+      {!isAvailable && !isMoved && (
+        <Notice tone="quiet">
+          {isSuspended
+            ? skipsWhileSuspended
+              ? "What comes due meanwhile is skipped."
+              : "What comes due meanwhile waits."
+            : "Meanwhile it can only be paused or resumed."}
+        </Notice>
+      )}
+      {declared?.withdrawn && (
+        <Notice tone="quiet">
+          The config no longer gives this workspace the schedule. Its time is skipped until it does again.
+        </Notice>
+      )}
       {overdue > 0 && (
         <Notice tone="warning">
           {overdue < 1000 ? count(overdue, "occurrence") : "1,000 or more occurrences"} {overdue === 1 ? "is" : "are"}{" "}
@@ -116,6 +145,7 @@ export function SchedulePage(): ReactNode {
                     {managed && <small className="tag">Edited through its module</small>}
                   </>
                 ),
+                Default: declared && defaultInWords(schedule),
                 Rule: recurrence && (
                   <code className="parts">
                     {(recurrence.cron || recurrence.rrule).split(/(?<=[;\n])/).map((part, index) => (
@@ -137,6 +167,18 @@ export function SchedulePage(): ReactNode {
       </div>
     </Page>
   );
+}
+
+function defaultInWords(schedule: Schedule): string {
+  const own = overriddenInWords(schedule);
+  return [
+    own ? `Has its own ${own}.` : "Follows the config.",
+    isGlobal(schedule.workspaceId)
+      ? "It is global, so no workspace sees it."
+      : !schedule.declared?.editable && "The workspace’s people cannot change it.",
+  ]
+    .filter(Boolean)
+    .join(" ");
 }
 
 const catchingUp: Partial<Record<MissedRuns, string>> = {
@@ -165,6 +207,7 @@ function WhyPaused({ schedule, zone, pause }: Subject & { pause: ScheduleChange 
         </>
       )}{" "}
       {causes[pauseReason]}{" "}
+      {schedule.pauseLocked && "The pause is locked: the workspace’s people cannot resume or run it."}{" "}
       {lastPause?.runId && <Link href={linkToRun(workspaceId, lastPause.runId)}>See the last run</Link>}
     </Notice>
   );

@@ -22,6 +22,8 @@ const tabs = {
   enabled: { title: "Enabled", state: ScheduleState.ENABLED },
   paused: { title: "Paused", state: ScheduleState.PAUSED },
   ended: { title: "Ended", state: ScheduleState.ENDED },
+  suspended: { title: "Suspended", state: ScheduleState.UNSPECIFIED },
+  adoption: { title: "To adopt", state: ScheduleState.UNSPECIFIED },
 };
 
 const reasons = {
@@ -54,6 +56,8 @@ function FilteredSchedules(): ReactNode {
     workspaceId: workspace,
     state: tabs[tab].state,
     pauseReason: reason && reasons[reason],
+    suspended: tab === "suspended",
+    awaitingAdoption: tab === "adoption",
   };
   const reasonOptions = Object.entries(reasons).map(([name, value]) => [name, pauseInWords(value)] as const);
   return (
@@ -65,6 +69,13 @@ function FilteredSchedules(): ReactNode {
         <WorkspaceFilter />
         {tab === "paused" && <Filter label="Reason" name="reason" options={Object.fromEntries(reasonOptions)} />}
       </div>
+      {tab === "suspended" && <Notice tone="quiet">These have work due that waits for a suspension to end.</Notice>}
+      {tab === "adoption" && (
+        <Notice tone="quiet">
+          These keep their workspaces from a kind’s default, until <code>tenure schedules adopt</code> makes each that
+          default.
+        </Notice>
+      )}
       <ScheduleList key={JSON.stringify(filter)} filter={filter} isFiltered={Object.keys(parameters).length > 0} />
     </Page>
   );
@@ -82,6 +93,10 @@ function briefly({ schedule, description }: Described): string {
   return description.replace(/, from \d+ \w+ \d{4}( at [\d:]+)?$/, "") || "Its rule cannot be read";
 }
 
+function kindOf({ kind, declared }: Schedule): string {
+  return declared ? `${kind}, ${declared.overridden.length > 0 ? "changed from its default" : "as declared"}` : kind;
+}
+
 const columns: ColumnOf<Described>[] = [
   {
     title: "Schedule",
@@ -91,7 +106,7 @@ const columns: ColumnOf<Described>[] = [
     ),
   },
   { title: "State", sort: "state", cell: ({ schedule }) => <ScheduleBadge schedule={schedule} /> },
-  { title: "Rule", sort: "wide", cell: (each) => <Lines first={briefly(each)} second={each.schedule.kind} /> },
+  { title: "Rule", sort: "wide", cell: (each) => <Lines first={briefly(each)} second={kindOf(each.schedule)} /> },
   {
     title: "Next run",
     sort: "time",

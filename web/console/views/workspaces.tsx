@@ -8,7 +8,7 @@ import { refreshMs, rpc } from "../api.ts";
 import { Badge, Empty, Lines, Notice, Page, Pending, Stale, unlessGone } from "../parts/layout.tsx";
 import { type ColumnOf, List, paging } from "../parts/list.tsx";
 import { SearchBox } from "../parts/search-box.tsx";
-import { count, number } from "../words.ts";
+import { count, isGlobal, number } from "../words.ts";
 import { Agenda } from "./agenda.tsx";
 import { Charts } from "./charts.tsx";
 import { Causes } from "./runs.tsx";
@@ -112,7 +112,13 @@ export function WorkspacePage(): ReactNode {
       }
     >
       <Stale query={query} />
-      {obstacle && <Notice tone="warning">This workspace is {obstacle}, so none of its work runs.</Notice>}
+      {obstacle && (
+        <Notice tone="warning">
+          This workspace is {obstacle}, so none of its work runs
+          {obstacle === "suspended" && ", apart from kinds that go on in a suspension"}.
+        </Notice>
+      )}
+      {isGlobal(id) && <Notice tone="quiet">These schedules belong to no workspace, and no tenant sees them.</Notice>}
       <Agenda workspace={workspace} paused={paused} />
       <Charts workspaceId={id} />
       <Causes filter={{ workspaceId: id }} kept={{ workspace: id }} />
