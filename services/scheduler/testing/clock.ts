@@ -1,4 +1,4 @@
-import { sql } from "slonik";
+import { type FragmentSqlToken, sql } from "slonik";
 import type { Queries } from "../../../libs/shared/database/database.ts";
 import { typed } from "../../../libs/shared/database/statements.ts";
 
@@ -12,7 +12,24 @@ export async function setSchedulerClock(db: Queries, time: Date): Promise<void> 
   const seconds = await db.oneFirst(
     typed<{ seconds: number }>`select date_part('epoch', ${time.toISOString()}::timestamptz - now())`,
   );
+  await defineClock(
+    db,
+    sql.fragment`statement_timestamp() + ${sql.literalValue(`${seconds.toFixed(6)} seconds`)}::interval`,
+  );
+}
+
+/** Sets it, and keeps it at that time. */
+export function stopSchedulerClock(db: Queries, time: Date): Promise<void> {
+  return defineClock(db, sql.fragment`${sql.literalValue(time.toISOString())}::timestamptz`);
+}
+
+/** Makes it the database's own clock again. */
+export function releaseSchedulerClock(db: Queries): Promise<void> {
+  return defineClock(db, sql.fragment`statement_timestamp()`);
+}
+
+async function defineClock(db: Queries, time: FragmentSqlToken): Promise<void> {
   await db.query(sql.unsafe`
     create or replace function tenure.now() returns timestamptz language sql stable
-    return date_trunc('milliseconds', statement_timestamp() + ${sql.literalValue(`${seconds.toFixed(6)} seconds`)}::interval)`);
+    return date_trunc('milliseconds', ${time})`);
 }

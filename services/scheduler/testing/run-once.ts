@@ -6,14 +6,13 @@ import { requireAvailable } from "../../../libs/shared/workspaces/records.ts";
 import { hasHandler, type Kind } from "../kinds/kind.ts";
 import { declaredKind } from "../library/context.ts";
 import { previewRule } from "../library/preview.ts";
-import { finishRuns } from "../runs/finish.ts";
 import { offerRuns } from "../runs/offer.ts";
 import { enqueueRuns } from "../runs/queueing.ts";
 import { startRuns } from "../runs/start.ts";
 import type { RunStore } from "../runs/store.ts";
 import type { RunRecord } from "../schedules/run-record.ts";
-import { Attempt } from "../worker/attempt.ts";
 import type { HandlerTools } from "../worker/handler-run.ts";
+import { type Interrupt, kindForTests, TestWorker } from "./test-worker.ts";
 
 export interface OneOccurrence {
   kind: string;
@@ -27,10 +26,12 @@ export interface OneOccurrence {
   nextTime?: Date;
   payload?: object;
   recordId?: string;
+  /** Ends the attempt after each step, page and effect, as a deploy could, and starts the handler again. Default: never. */
+  interrupt?: Interrupt;
 }
 
 /**
- * Takes one automatic run through the worker's own lease, handler and outcome, with no broker and a single attempt. Its
+ * Takes one automatic run through the worker's own lease, handler and outcome, with no broker and no retry. Its
  * schedule is made for the purpose, and deleted afterwards; what the handler committed stays.
  */
 export async function runOnce(store: RunStore, tools: HandlerTools, request: OneOccurrence): Promise<RunRecord> {
@@ -69,24 +70,9 @@ export async function runOnce(store: RunStore, tools: HandlerTools, request: One
     return ids[0] as string;
   });
   try {
-    // No renewals run here, so the lease is made to outlast the handler.
-    const lateError = await attemptOnce(
-      store,
-      tools,
-      {
-        ...declared,
-        rateLimit: undefined,
-        workspaceRateLimit: undefined,
-        maxAttempts: 1,
-        leaseSeconds: declared.timeoutSeconds + 60,
-      },
-      runId,
-      workspace.id,
-    );
+    await attemptToEnd(store, tools, { ...kindForTests(declared), maxAttempts: 1 }, runId, { ...request, ...scope });
     const { runs } = await schedules.listRuns(db.pool, scope);
-    const run = runs.find(({ id }) => id === runId) as RunRecord;
-    if (lateError === undefined || run.status !== "succeeded") return run;
-    throw new Error(`The handler of ${declared.name} threw after its commit, which stands: ${lateError}`);
+    return runs.find(({ id }) => id === runId) as RunRecord;
   } finally {
     await db.transaction(async (tx) => {
       await schedules.delete(tx, scope);
@@ -96,19 +82,20 @@ export async function runOnce(store: RunStore, tools: HandlerTools, request: One
   }
 }
 
-/** Returns what went wrong after the commit, if anything did. */
-async function attemptOnce(
+/** Starts the run again for as long as it is the test that interrupts it. */
+async function attemptToEnd(
   store: RunStore,
   tools: HandlerTools,
   kind: Kind,
   runId: string,
-  workspaceId: string,
-): Promise<string | undefined> {
-  const [grant] = await startRuns(store, [kind], [{ runId, workspaceId, lease: randomUUID(), holdSuspect: false }]);
-  if (typeof grant !== "object")
-    throw new Error("The run could not be started; is something else changing this workspace?");
-  const attempt = new Attempt([grant], kind, tools, store.log);
-  const ending = await attempt.ending;
-  await finishRuns({ ...store, kinds: new Map([[kind.name, kind]]) }, [{ id: grant.id, lease: grant.lease, ending }]);
-  return attempt.lateError;
+  { workspaceId, interrupt }: OneOccurrence,
+): Promise<void> {
+  const worker = new TestWorker({ ...store, kinds: new Map([[kind.name, kind]]) }, tools, interrupt);
+  for (;;) {
+    const [grant] = await startRuns(store, [kind], [{ runId, workspaceId, lease: randomUUID(), holdSuspect: false }]);
+    if (typeof grant !== "object")
+      throw new Error("The run could not be started; is something else changing this workspace?");
+    if (!(await worker.attempt(kind, grant))) return;
+    await store.db.transaction((tx) => offerRuns(tx, [runId]));
+  }
 }
