@@ -39,6 +39,7 @@ const inTerminal = (script: string) =>
   shell(
     project,
     `. .tenure/env; unset TENURE_WORKSPACE; export PATH="$PWD/node_modules/.bin:$PATH" TENURE_PORT=0
+     export WEBHOOK_SECRET=whsec_${"A".repeat(32)}
      curl() { command curl --fail-with-body "$@"; }
      tenure() { case "$*" in *--follow*) timeout -s INT 5 tenure "$@" || [ $? = 124 ];; *) command tenure "$@";; esac; }
      ${script}`,
