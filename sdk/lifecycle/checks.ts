@@ -2,12 +2,15 @@ import { type Login, openDatabase, type Transaction } from "../../libs/shared/da
 import { undone } from "../../libs/shared/database/transactions.ts";
 import { checkDeclarations, type CheckReport } from "../../services/lifecycle/check/check.ts";
 import { type Rehearsal, rehearse } from "../../services/lifecycle/check/rehearse.ts";
-import { type Draft, draftConfig } from "../../services/lifecycle/init/draft.ts";
+import { type Draft, draftConfig, type DraftOptions } from "../../services/lifecycle/init/draft.ts";
+import type { Reading } from "../../services/lifecycle/init/rows.ts";
 import { explainRefusal } from "../../services/lifecycle/steps/database-refusal.ts";
 import { configDigest } from "../../services/lifecycle/steps/describe.ts";
 import type { Config } from "../config.ts";
 import { resolveConfig } from "../resolve-config.ts";
 import { builtIn, declarationsOf } from "./declarations.ts";
+
+export type { Question } from "../../services/lifecycle/init/draft.ts";
 
 export interface CheckParticipantOptions {
   databaseUrl: string;
@@ -45,18 +48,20 @@ export function digestOf(config: Config): string {
 }
 
 /** What `tenure init` writes. */
-export function draftFromDatabase(
-  url: string,
-  options: { workspaceColumn: string; workspaceTable?: string; record: string },
-): Promise<Draft> {
+export function draftFromDatabase(url: string, options: DraftOptions): Promise<Draft> {
   const builtInTables = [...Object.keys(builtIn.participant.tables), ...builtIn.sharedTables];
-  return leavingNoTrace({ url }, (tx) => draftConfig(tx, { ...options, builtInTables }));
+  return connected({ url }, (reading) => draftConfig(reading, options, builtInTables));
 }
 
-async function leavingNoTrace<T>(login: Login, work: (tx: Transaction) => Promise<T>): Promise<T> {
+function leavingNoTrace<T>(login: Login, work: (tx: Transaction) => Promise<T>): Promise<T> {
+  return connected(login, (reading) => reading(work));
+}
+
+/** Gives `use` a way to run transactions, each of which is rolled back. */
+async function connected<T>(login: Login, use: (reading: Reading) => Promise<T>): Promise<T> {
   const db = await openDatabase({ ...login, size: 1, transactionSettings: { lock_timeout: "10s" } });
   try {
-    return await db.transaction((tx) => undone(tx, work));
+    return await use((work) => db.transaction((tx) => undone(tx, work)));
   } finally {
     await db.close();
   }

@@ -7,7 +7,10 @@ import { checkConfig, type Participant } from "../../sdk/index.ts";
 import { builtIn } from "../../sdk/lifecycle/declarations.ts";
 import type { Sharding } from "../../services/lifecycle/catalog/catalog.ts";
 import { parseCatalog, readCatalogText } from "../../services/lifecycle/catalog/read-catalog.ts";
-import { guessTables } from "../../services/lifecycle/init/infer.ts";
+import { infer } from "../../services/lifecycle/init/infer.ts";
+import { spellLink } from "../../services/lifecycle/init/routes.ts";
+import { Rows } from "../../services/lifecycle/init/rows.ts";
+import { surveyOf } from "../../services/lifecycle/init/survey.ts";
 import { bindModel } from "../../services/lifecycle/participants/bind-model.ts";
 import { inBatch } from "../../services/lifecycle/purge/batch.ts";
 import { both, databaseWith, direct } from "../lifecycle/harness.ts";
@@ -123,20 +126,20 @@ test("an address names only the workspace's own row, and none where the workspac
     expect(() => condition(sharding)).toThrow("An address does not name one row of public.posts");
 });
 
-test("init leaves out a shared reference table, and drafts no route that Citus cannot follow", () => {
-  function guesses(shardings: Record<string, Sharding>) {
+test("init leaves out a shared reference table, and drafts no route that Citus cannot follow", async () => {
+  async function guesses(shardings: Record<string, Sharding>) {
     const tables = ["currencies", "notes", "marks"];
     const candidates = catalogWith(shardings).tables.filter(({ path }) => tables.includes(path[1]));
-    return guessTables(candidates, "ws", undefined).map((guess) =>
-      "undecided" in guess ? guess.undecided : guess.declaration,
-    );
+    const rows = new Rows(() => Promise.reject(new Error("No rule here needs a row")));
+    const { verdicts } = await infer(surveyOf(candidates, ["ws"], {}), rows, async () => []);
+    return [...verdicts.values()].map((verdict) => (verdict.route ? spellLink(verdict.route) : verdict.why));
   }
-  expect(guesses({ currencies: reference })).toEqual([{ through: "note" }, direct]);
-  expect(guesses({ currencies: reference, notes: reference })).toEqual([
+  expect(await guesses({ currencies: reference })).toEqual(["note -> public.notes", "ws"]);
+  expect(await guesses({ currencies: reference, notes: reference })).toEqual([
     expect.stringContaining("leads to a table that is a Citus reference table"),
     expect.stringContaining('write workspace: "ws" with retain'),
   ]);
-  expect(guesses({ currencies: reference, marks: by("note") })[0]).toContain("it is distributed by note");
+  expect((await guesses({ currencies: reference, marks: by("note") }))[0]).toContain("it is distributed by note");
 });
 
 test("check refuses to purge a table with a columnar partition, or to page through one by address", async () => {

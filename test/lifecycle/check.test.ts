@@ -156,7 +156,7 @@ test.each([
 ])("init takes for the root %s, and leaves a column that points elsewhere undecided", async (_, record, declared) => {
   const { url, query } = await databaseWith(`drop schema platform cascade; ${ledgers} ${record}`);
   const draft = await draftFromDatabase(url, { workspaceColumn: "account_id", record: "public.w" });
-  expect([...draft.config.matchAll(/"public.(\w+)": (.*),/g)].map(([, name, route]) => [name, route])).toEqual(
+  expect([...draft.config.matchAll(/^ *"public.(\w+)": (.*),/gm)].map(([, name, route]) => [name, route])).toEqual(
     declared.map((name) => [name, '{ workspace: "account_id" }']),
   );
   expect(draft.undecided).toContainEqual({ table: "public.payouts", why: expect.stringContaining("public.banks.id") });

@@ -23,9 +23,7 @@ test.each(["guest_org int", "guest_org_id text", '"hostOrgId" int', "tenant_id u
 
 test.each(["set null", "set default"])("a workspace column that is ON DELETE %s is left undecided", async (action) => {
   const t = await draftOf(`${orgs} ${rooms} create table sales_notes (org_id int references orgs on delete ${action})`);
-  expect(t.undecided).toEqual([
-    { table: "public.sales_notes", why: expect.stringContaining('write workspace: "org_id"') },
-  ]);
+  expect(t.undecided).toEqual([{ table: "public.sales_notes", why: expect.stringContaining("meant to outlive") }]);
   const { client } = await serve(t.url, t.config);
   await expect(eraseWorkspace(client, "1", { dryRun: true })).rejects.toMatchObject(
     refusal("unclaimed_tables", "sales_notes"),

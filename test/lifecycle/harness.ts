@@ -16,9 +16,11 @@ import {
   type ImportOptions,
   importWorkspace,
   type Participant,
+  sql,
   startLifecycle,
 } from "../../sdk/index.ts";
 import { draftFromDatabase } from "../../sdk/lifecycle/checks.ts";
+import type { DraftOptions } from "../../services/lifecycle/init/draft.ts";
 import { createTestDatabase } from "../support/database.ts";
 import { temporaryDirectory } from "../support/directory.ts";
 import { spawnTenure } from "../support/process.ts";
@@ -189,12 +191,17 @@ export function fromDocs(page: string, language: string, text: string) {
 }
 
 /** What `tenure init` drafts, as a config. The SQL for the record is run. */
-export async function drafted(url: string, options: { workspaceColumn?: string; workspaceTable?: string } = {}) {
+export async function drafted(url: string, options: Partial<DraftOptions> = {}) {
   const draft = await draftFromDatabase(url, { workspaceColumn: "org_id", record: "platform.workspaces", ...options });
   if (draft.recordSql !== undefined) await queryOnce(url, draft.recordSql);
-  const source = draft.config.replace(/^import.*/, "").replace("defineConfig", "");
-  const { default: config } = await import(`data:text/javascript,${encodeURIComponent(source)}`);
+  const config = await configFrom(draft.config);
   return { ...draft, config, tables: config.participants.app.tables };
+}
+
+export async function configFrom(text: string) {
+  const source = `export default (defineConfig, sql) => ${text.slice(text.indexOf("defineConfig("))}`;
+  const { default: make } = await import(`data:text/javascript,${encodeURIComponent(source)}`);
+  return make((config: Config) => config, sql);
 }
 
 export async function serverVersion(url: string) {

@@ -1,171 +1,199 @@
-import { sql } from "slonik";
-import type { Transaction } from "../../../libs/shared/database/database.ts";
-import { typed } from "../../../libs/shared/database/statements.ts";
 import { invalidArgument } from "../../../libs/shared/errors.ts";
-import {
-  type Catalog,
-  type Column,
-  columnOf,
-  primaryKey,
-  type QualifiedName,
-  type Table,
-  type TableColumn,
-} from "../catalog/catalog.ts";
-import { findTable, nameParts, noSuchTable } from "../catalog/names.ts";
+import { primaryKey, type QualifiedName, type Table, type TableColumn } from "../catalog/catalog.ts";
+import { nameParts } from "../catalog/names.ts";
 import { parseCatalog, readCatalogText } from "../catalog/read-catalog.ts";
-import { field, row, source } from "../catalog/table-sql.ts";
-import { attempt } from "../check/access.ts";
 import { recordColumnNames } from "../participants/bind-record.ts";
 import { needingDeclaration } from "../participants/coverage.ts";
-import { customerColumns, findRoot, type Guess, guessTables, isDoubtful } from "./infer.ts";
-import { canBeRecord, recordTable, recordView } from "./record-sql.ts";
+import { configText } from "./config-text.ts";
+import { customerColumns, exporting } from "./export-rules.ts";
+import { type Asked, infer, type Inference } from "./infer.ts";
+import { canBeRecord, describeView, hasStanding, recordTable, recordView } from "./record-sql.ts";
+import { describeRoute, type Doubt, type Route, shared, type Verdict } from "./routes.ts";
+import { type Reading, Rows } from "./rows.ts";
+import { findRoot, requireColumns, type Survey, surveyOf } from "./survey.ts";
+
+export interface Question {
+  /** The table that it is about, or several with commas between. */
+  table: string;
+  why: string;
+  choices: string[];
+  /** An index into `choices`. Undefined where nothing speaks for one of them. */
+  suggested: number | undefined;
+}
 
 export interface Draft {
   /** The text of `tenure.config.ts`. */
   config: string;
   /** Creates the workspace record. Undefined if the database has one. */
   recordSql: string | undefined;
+  /** What a view of the application's own table would do, where the record could have been one. */
+  offeredView: string | undefined;
   declared: string[];
-  /** Why each declared table has its route, for a person to confirm. */
+  shared: string[];
+  /** Why each decided table has its route or is shared, for a person to confirm. */
   guesses: { table: string; guess: string }[];
+  /** Every table that is left unclaimed. */
   undecided: { table: string; why: string }[];
+  /** What is still to be decided. The other unclaimed tables follow from the answers. */
+  questions: Question[];
   /** Tables and columns. */
   keptOutOfExport: string[];
 }
 
-interface DraftOptions {
-  workspaceColumn: string;
+export interface DraftOptions {
+  /** One name, or several. */
+  workspaceColumn: string | readonly string[];
   /** The table with one row for each workspace, where the keys do not show it. */
   workspaceTable?: string;
   record: string;
-  /** Tables that Tenure declares itself. */
-  builtInTables: readonly string[];
+  /** Makes the record a view of the table of workspaces. */
+  view?: boolean;
+  /** Gives the index of a choice, or undefined to decide later. */
+  ask?: (question: Question) => Promise<number | undefined>;
 }
 
-/** Writes a first config from the catalog. The only rows that it may read are those of the table of workspaces. */
-export async function draftConfig(tx: Transaction, options: DraftOptions): Promise<Draft> {
-  const { workspaceColumn: column, record } = options;
+/** Writes a first config from the catalog and the rows. `builtInTables` are those that Tenure declares itself. */
+export async function draftConfig(
+  reading: Reading,
+  options: DraftOptions,
+  builtInTables: readonly string[],
+): Promise<Draft> {
+  const { record } = options;
+  const names = [options.workspaceColumn].flat();
   const path = nameParts(record) as readonly string[] as QualifiedName;
   if (path.length !== 2) throw invalidArgument("--workspaces", "must be schema.name, such as platform.workspaces");
-  const catalog = parseCatalog(await readCatalogText(tx, record));
-  const candidates = needingDeclaration(catalog).filter(({ name }) => !options.builtInTables.includes(name));
-  if (!candidates.some((table) => columnOf(table, column))) throw noSuchColumn(candidates, column);
+  const catalog = parseCatalog(await reading((tx) => readCatalogText(tx, record)));
+  const candidates = needingDeclaration(catalog).filter(({ name }) => !builtInTables.includes(name));
+  requireColumns(candidates, names);
 
-  const named = options.workspaceTable === undefined ? undefined : namedRoot(catalog, options.workspaceTable, column);
-  const found = catalog.record ? undefined : (named ?? findRoot(candidates, column));
-  const doubted =
-    found && !named && isDoubtful(found, column) && !(await repeatsId(tx, found, column)) ? found : undefined;
-  const root = named ?? catalog.recordId ?? (doubted ? undefined : found);
-  const viewed = catalog.record === undefined && canBeRecord(root);
-  const tables = candidates.filter((table) => !viewed || table !== root.table);
-  const guesses = guessTables(tables, column, root, doubted);
-  const declared = guesses.filter((guess) => "declaration" in guess);
-  const direct = declared.filter(({ declaration }) => declaration.workspace !== undefined);
-  const sources = root ? [root] : direct.map(({ table }) => ({ table, column: columnOf(table, column) as Column }));
+  const rows = new Rows(reading);
+  const found = await findRoot(catalog, candidates, names, options.workspaceTable, rows);
+  const viewable = catalog.record === undefined && canBeRecord(found.root) ? found.root : undefined;
+  if (options.view && viewable === undefined) {
+    const cause = catalog.record
+      ? `${record} exists already`
+      : "needs a table of workspaces that is not distributed; name it with --workspace-table";
+    throw invalidArgument("--view", cause);
+  }
+  const viewed = viewable && (await wantsView(viewable, options)) ? viewable : undefined;
+  const survey = surveyOf(
+    candidates.filter((table) => table !== viewed?.table),
+    names,
+    found,
+  );
+  const { actual, suggested } = await inferTwice(survey, rows, options);
 
-  const ofRecord = viewed ? [root.table] : catalog.recordTables;
+  const verdicts = [...actual.verdicts];
+  const decided = verdicts.flatMap(([table, verdict]) => ("route" in verdict ? { table, ...verdict } : []));
+  const declared = decided.filter(({ route }) => route !== shared).map(({ table }) => table);
+  const whyOpen = (table: Table): string | undefined => explain(table, actual, suggested);
+  const entries = verdicts.map(([table]) => ({
+    table,
+    note: whyOpen(table),
+    routes: (actual.routes.has(table) ? actual : suggested).routes,
+  }));
+  const sources = survey.root
+    ? [survey.root]
+    : decided.flatMap(({ table, route }) => (route.kind === "workspace" ? { table, column: route.column } : []));
+
+  const ofRecord = viewed ? [viewed.table] : catalog.recordTables;
   const included = ofRecord
     .map((table): [string, string[]] => [table.name, customerColumns(table)])
-    .filter(([, names]) => names.length > 0);
-  const withheld = ofRecord.flatMap((table) => {
-    const exported = [
-      ...recordColumnNames,
-      "timezone",
-      ...primaryKey(table).map(({ name }) => name),
-      ...customerColumns(table),
-    ];
-    return table.columns.filter(({ name }) => !exported.includes(name)).map(({ name }) => `${table.name}.${name}`);
-  });
+    .filter(([, columns]) => columns.length > 0);
 
   return {
-    config: configText(record, guesses, included),
+    config: configText(survey, record, entries, included),
+    recordSql: catalog.record ? undefined : viewed ? recordView(path, viewed) : recordTable(path, sources),
+    offeredView: viewable && !viewed && !options.ask ? describeView(viewable) : undefined,
+    declared: declared.map(({ name }) => name),
+    shared: decided.filter(({ route }) => route === shared).map(({ table }) => table.name),
     guesses: [
       ...(viewed
         ? [
             {
-              table: root.table.name,
-              guess: `it is the table of workspaces, by ${root.column.name}, and stays as their record`,
+              table: viewed.table.name,
+              guess: `it is the table of workspaces, by ${viewed.column.name}, and stays as their record`,
             },
           ]
         : []),
-      ...declared.map(({ table, because }) => ({ table: table.name, guess: because })),
+      ...decided.map(({ table, because }) => ({ table: table.name, guess: because })),
     ],
-    recordSql: catalog.record ? undefined : viewed ? recordView(path, root) : recordTable(path, sources),
-    declared: declared.map(({ table }) => table.name),
-    undecided: guesses.flatMap((guess) =>
-      "undecided" in guess ? { table: guess.table.name, why: guess.undecided } : [],
-    ),
-    keptOutOfExport: [
-      ...withheld,
-      ...declared.flatMap(({ table, declaration }) =>
-        declaration.export === false ? table.name : (declaration.omit ?? []).map((name) => `${table.name}.${name}`),
-      ),
-    ],
+    undecided: entries.flatMap(({ table, note }) => (note === undefined ? [] : { table: table.name, why: note })),
+    questions: [...suggested.asked]
+      .filter(([table]) => !actual.routes.has(table))
+      .map(([table, doubt]) => questionOf(table, doubt)),
+    keptOutOfExport: [...ofRecord.flatMap(withheldOfRecord), ...declared.flatMap(withheld)],
   };
 }
 
-function namedRoot(catalog: Catalog, name: string, column: string): TableColumn {
-  const table = findTable(catalog, nameParts(name));
-  if (table === undefined) throw invalidArgument("--workspace-table", noSuchTable(catalog, name));
-  const pointedAt = table.incoming.find(({ from }) => String(from.columns.map((each) => each.name)) === column);
-  const [id, ...rest] = pointedAt?.to.columns ?? primaryKey(table);
-  if (id !== undefined && rest.length === 0) return { table, column: id };
-  throw invalidArgument("--workspace-table", `${table.name} has no primary key of one column`);
-}
-
-/** True if the table has rows, and its workspace column only ever repeats its id. Then each row is a workspace. */
-async function repeatsId(tx: Transaction, { table, column: id }: TableColumn, column: string): Promise<boolean> {
-  const same = sql.fragment`${sql.identifier([row, column])}::text collate "C" = ${field(row, id)}::text collate "C"`;
-  const [answer] = await attempt(
-    tx,
-    () =>
-      tx
-        .anyFirst(typed<{ answer: string }>`select bool_and(${same})::text as answer from ${source(table, row)}`)
-        .then((rows) => [...rows]),
-    () => "unreadable",
-  );
-  return answer === "true";
-}
-
-function configText(record: string, guesses: readonly Guess[], included: readonly [string, string[]][]): string {
-  const overrides = included.map(([table, names]) => `${JSON.stringify(table)}: { include: ${literal(names)} }`);
-  const lines = guesses.map((guess) => {
-    const name = JSON.stringify(guess.table.name);
-    // A line break in a name would end the comment.
-    if ("undecided" in guess) return `// ${name} is unclaimed: ${guess.undecided}`.replace(/[\n\r\u2028\u2029]/g, " ");
-    const fields = Object.entries(guess.declaration).map(([key, value]) => `${key}: ${literal(value)}`);
-    return `${name}: { ${fields.join(", ")} },`;
+async function wantsView(root: TableColumn, { view, ask }: DraftOptions): Promise<boolean> {
+  if (view || hasStanding(root.table)) return true;
+  const answer = await ask?.({
+    table: root.table.name,
+    why: "it has your workspaces. Where should Tenure read whether each is active or being deleted?",
+    choices: [
+      `a small table of its own, to which your application adds each new workspace; an erasure deletes the row in ${root.table.name} too`,
+      describeView(root),
+    ],
+    suggested: 0,
   });
-  return `import { defineConfig } from "tenure";
-
-export default defineConfig({
-  workspaces: ${JSON.stringify(record)},
-  participants: {
-    app: {
-      tables: {
-        ${lines.join("\n        ")}
-      },
-    },
-  },
-  // Tables that hold no workspace's rows, such as "public.currencies" or "reference.*".
-  sharedTables: [],${overrides.length > 0 ? `\n  // The columns of the workspace's record that its customer is given in an export.\n  exportOverrides: { ${overrides.join(", ")} },` : ""}
-});
-`;
+  return answer === 1;
 }
 
-function literal(value: unknown): string {
-  return Array.isArray(value) ? `[${value.map(literal).join(", ")}]` : JSON.stringify(value);
+function questionOf(table: Table, { why, choices, suggested }: Doubt): Question {
+  return {
+    table: table.name,
+    why,
+    choices: choices.map(describeRoute),
+    suggested: suggested && choices.indexOf(suggested),
+  };
 }
 
-function noSuchColumn(tables: readonly Table[], column: string): Error {
-  const byName = Map.groupBy(
-    tables.flatMap(({ columns }) => columns.filter(({ name }) => /.id$/i.test(name))),
-    ({ name }) => name,
-  );
-  const common = [...byName].sort(([, a], [, b]) => b.length - a.length).slice(0, 3);
-  const hint =
-    common.length > 0
-      ? `the commonest id columns are ${common.map(([name]) => name).join(", ")}`
-      : "check TENURE_DATABASE_URL";
-  return invalidArgument("--workspace-column", `no table has a column ${JSON.stringify(column)}; ${hint}`);
+/** Once with the answers that are given, and once more as if every question that was left open had its suggested answer. */
+async function inferTwice(
+  survey: Survey,
+  rows: Rows,
+  { ask }: DraftOptions,
+): Promise<{ actual: Inference; suggested: Inference }> {
+  const actual = await infer(survey, rows, async (doubts) => (ask ? askAbout(doubts, ask) : []));
+  const suggested = await infer(survey, rows, async (doubts) => doubts.map(({ doubt }) => doubt.suggested), actual);
+  return { actual, suggested };
+}
+
+async function askAbout(
+  doubts: readonly Asked[],
+  ask: NonNullable<DraftOptions["ask"]>,
+): Promise<(Route | undefined)[]> {
+  const group = doubts[1]?.doubt.group;
+  if (group !== undefined) {
+    const table = doubts.map((each) => each.table.name).join(", ");
+    const answer = await ask({ table, why: group.why, choices: [group.answer, "ask about each"], suggested: 0 });
+    if (answer !== 1) return answer === 0 ? doubts.map(({ doubt }) => doubt.suggested) : [];
+  }
+  const routes = [];
+  for (const { table, doubt } of doubts)
+    routes.push(doubt.choices.length > 0 ? doubt.choices[(await ask(questionOf(table, doubt))) ?? -1] : undefined);
+  return routes;
+}
+
+/** Why a table is unclaimed. Undefined if it is not. */
+function explain(table: Table, actual: Inference, suggested: Inference): string | undefined {
+  const verdict = suggested.asked.get(table) ?? (actual.verdicts.get(table) as Verdict);
+  if ("route" in verdict) return undefined;
+  return "why" in verdict ? verdict.why : `decide ${verdict.waitsFor.name} first`;
+}
+
+function withheld(table: Table): string[] {
+  const rules = exporting(table);
+  return rules.export === false ? [table.name] : (rules.omit ?? []).map((name) => `${table.name}.${name}`);
+}
+
+function withheldOfRecord(table: Table): string[] {
+  const exported = [
+    ...recordColumnNames,
+    "timezone",
+    ...primaryKey(table).map(({ name }) => name),
+    ...customerColumns(table),
+  ];
+  return table.columns.filter(({ name }) => !exported.includes(name)).map(({ name }) => `${table.name}.${name}`);
 }

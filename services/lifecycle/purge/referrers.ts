@@ -67,9 +67,11 @@ function stillReferenced({ model }: Purging, binding: Binding, key: ForeignKey):
 }
 
 /** What sort of row points along `key` at rows that are to go, and what would let them. */
-export function whoPoints({ bindings }: Model, binding: Binding, key: ForeignKey): string {
+export function whoPoints({ bindings, catalog }: Model, binding: Binding, key: ForeignKey): string {
   const referrer = bindings.get(key.from.table);
   const accept = key.setsNull.length > 0 ? `, or list ${key.name} in acceptSetNull` : "";
+  if (referrer === undefined && catalog.recordTables.includes(key.from.table))
+    return `a workspace's record, which an erasure leaves; clear that column first, or give ${binding.table.name} retain${accept}`;
   if (referrer === undefined)
     return `a row of a table that no participant declares; remove or repoint that row${accept}`;
   if (isPurged(referrer)) return `a row that is not this workspace's; remove or repoint that row${accept}`;
