@@ -21,6 +21,9 @@ grant select, insert, update on tenure.schedules to tenure_worker;
 grant select, insert, update, delete on tenure.open_runs to tenure_worker;
 grant select (workspace_id, id, status, attempts), update (outcome_code, outcome_message, error_detail) on tenure.runs
   to tenure_worker;
+-- It lengthens the row that a suspension has skipped.
+grant select (occurrence_at, local_time, outcome_code, skipped_through, timing), update (skipped_through, timing, finished_at)
+  on tenure.runs to tenure_worker;
 grant insert on tenure.runs, tenure.schedule_changes to tenure_worker;
 grant select, insert, update on tenure.limits to tenure_worker;
 

@@ -17,7 +17,7 @@ import { inputOf, type StepHost, Steps, Stop } from "./handler-steps.ts";
 import { Turn, type WorkerState } from "./handler-turn.ts";
 
 /** A run of a batch can be refused while the others succeed. */
-export type AttemptedRun = Grant & { refusal?: Ending; checkpointed?: boolean };
+export type AttemptedRun = Grant & { refusal?: Ending };
 
 /** One call of a handler, for one run or a batch of them, from their leases to how it ended. */
 export class Attempt {
@@ -152,7 +152,7 @@ export class Attempt {
     try {
       await inSpan(`run ${kind.name}`, SpanKind.CONSUMER, trace, async () => {
         if (kind.batchHandler) return this.#callForBatch(kind.batchHandler);
-        if (mayHaveCheckpoints(this.#first)) await this.#loadCheckpoints();
+        if (this.#first.checkpointed) await this.#loadCheckpoints();
         const payload = kind.payload ? await parsePayload(kind.payload, this.#first) : this.#first.payload;
         await kind.handler?.(new HandlerRun(this, this.#first, payload, this.#tools));
         // A step or a commit decides the outcome, even if the handler did not await it, or caught its error.
@@ -180,7 +180,6 @@ export class Attempt {
 
   async #loadCheckpoints(): Promise<void> {
     this.#stored = await readCheckpoints(this.db.pool, this.#first.workspaceId, this.#first.id);
-    if (this.#stored.length === 0) return;
     this.#first = { ...this.#first, ...inputOf(this.#stored) };
     this.#steps = this.steps;
   }
@@ -225,10 +224,6 @@ export class Attempt {
     this.#log.warn({ err: error }, ending.type === "fault" ? "the handler threw" : "the handler was interrupted");
     return ending;
   }
-}
-
-function mayHaveCheckpoints({ checkpointed, attempt }: AttemptedRun): boolean {
-  return checkpointed ?? attempt > 1;
 }
 
 async function parsePayload(schema: NonNullable<Kind["payload"]>, grant: Grant): Promise<unknown> {

@@ -39,6 +39,7 @@ class Facts implements RunFacts<unknown> {
   readonly timeZone: string;
   readonly previousTime: Date | undefined;
   readonly nextTime: Date | undefined;
+  readonly dueInSuspension: boolean;
   readonly trigger: Trigger;
   readonly isOccurrence: boolean;
   readonly requestedBy: string;
@@ -65,6 +66,7 @@ class Facts implements RunFacts<unknown> {
     this.timeZone = grant.timeZone;
     this.previousTime = toDate(grant.previousTime) ?? undefined;
     this.nextTime = toDate(grant.nextTime) ?? undefined;
+    this.dueInSuspension = grant.dueInSuspension === true;
     this.trigger = grant.trigger;
     this.isOccurrence = isOccurrence(grant.id);
     this.requestedBy = grant.requestedBy;

@@ -10,15 +10,22 @@ import type { Payload } from "../schedules/schedule.ts";
 import type { Stored } from "./handler-results.ts";
 
 /** A type of work, as the config declares it. */
-export interface KindOptions<Parsed = unknown> extends KindSettings<Parsed> {
+export interface KindOptions<Parsed = unknown, Global = unknown> extends KindSettings<Parsed> {
   /** Run by `tenure worker`. Without one, some other JetStream consumer runs the kind. */
-  handler?(run: Run<unknown extends Parsed ? Payload : Parsed>): unknown;
+  handler?(run: Scoped<Run<unknown extends Parsed ? Payload : Parsed>, Global>): unknown;
   /**
    * In place of `handler`: one call for many runs, of any workspaces. What it writes through `tx` commits together with the
    * success of them all. If it throws, it is called again with each half, until the run at fault stands alone.
    */
-  batchHandler?(runs: BatchRun<unknown extends Parsed ? Payload : Parsed>[], tx: Transaction): unknown;
+  batchHandler?(runs: Scoped<BatchRun<unknown extends Parsed ? Payload : Parsed>, Global>[], tx: Transaction): unknown;
 }
+
+/** The run of a kind that has `global` belongs to no workspace. */
+type Scoped<Facts, Global> = [Global] extends [never]
+  ? Facts
+  : [Global] extends [object]
+    ? Omit<Facts, "workspaceId">
+    : Facts;
 
 /** One attempt at one occurrence. */
 export interface RunFacts<Parsed = Payload> {
@@ -40,6 +47,8 @@ export interface RunFacts<Parsed = Payload> {
   readonly previousTime: Date | undefined;
   /** The occurrence after this one, as the timing was when this run was queued; undefined for the last. */
   readonly nextTime: Date | undefined;
+  /** True if it came due while its workspace was suspended, and has waited for that to end. */
+  readonly dueInSuspension: boolean;
   readonly trigger: Trigger;
   /** False for a manual run, and for a retry of one. Its span is also part of the next occurrence's. */
   readonly isOccurrence: boolean;
