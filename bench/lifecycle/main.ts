@@ -1,15 +1,18 @@
 import assert from "node:assert/strict";
 import { execFile } from "node:child_process";
+import { randomBytes } from "node:crypto";
 import { availableParallelism, loadavg } from "node:os";
 import { join } from "node:path";
 import { parseArgs, promisify } from "node:util";
 import { findPostgres } from "../../cli/dev/servers/programs.ts";
 import {
+  backupWorkspace,
   eraseWorkspace,
   exportWorkspace,
   importWorkspace,
   type LifecycleClient,
   moveWorkspace,
+  restoreWorkspace,
 } from "../../sdk/index.ts";
 import { Rig } from "../harness/servers.ts";
 import { median } from "../harness/statistics.ts";
@@ -88,6 +91,8 @@ async function measure(freshCopy: () => Promise<string>, directory: string): Pro
     await using service = await startService(url, directory);
     const { manifest } = await timed("export", () => exportWorkspace(service.client, "1", destination));
     assert.equal(manifest.records, workspaceRows + 1);
+    const key = randomBytes(32);
+    const backup = await timed("backup", () => backupWorkspace(service.client, "1", { ...destination, key }));
     await erase("erase", service.client);
     record("memory", service.peakMegabytes());
 
@@ -96,6 +101,13 @@ async function measure(freshCopy: () => Promise<string>, directory: string): Pro
     const { records } = await timed("import", () => importWorkspace(importer.client, "1", manifest));
     assert.equal(records, workspaceRows);
     record("import memory", importer.peakMegabytes());
+
+    await execute(url, "delete from events where org_id = 1");
+    await makeRoom(url);
+    await using restorer = await startService(url, directory);
+    const restored = await timed("restore", () => restoreWorkspace(restorer.client, "1", { ...backup.manifest, key }));
+    assert.equal(restored.records, workspaceRows);
+    record("restore memory", restorer.peakMegabytes());
   }
 
   await using service = await startService(await freshCopy(), directory);
@@ -142,10 +154,13 @@ function report(): void {
   ratio("erase / one DELETE", "erase", "delete", "s", 2);
   ratio("  its Purge calls alone", "erase calls", "delete", "s");
   ratio("export / COPY | gzip -6", "export", "copy", "s", 1);
+  ratio("backup / COPY | gzip -6", "backup", "copy", "s");
+  ratio("restore / COPY FROM", "restore", "copy from", "s", 2);
   ratio("import / COPY FROM", "import", "copy from", "s", 2.5);
   // Equal batches differ by a few percent either way.
   ratio("last batches / first", "erase last", "erase first", "ms", 1.1);
   memory("service's peak memory", "memory");
+  memory("the same in a restore", "restore memory");
   memory("the same in an import", "import memory");
   memory(`the same, ${hugeRows} rows of 1 MB`, "huge memory");
   line("move", `${of("move").toFixed(2)} s`);

@@ -3,7 +3,7 @@ import { invalidArgument } from "../../libs/shared/errors.ts";
 import { cancelMove, finishWithoutSource, type LifecycleClient, moveWorkspace } from "../../sdk/lifecycle/index.ts";
 import { withExamples } from "../options.ts";
 import { count, printJson } from "../output.ts";
-import { type LoadOptions, printLoaded, recordsLoaded, withLoadOptions } from "./import.ts";
+import { type LoadOptions, printLoaded, recordsLoaded, withLoadOptions, withoutBookkeeping } from "./import.ts";
 import {
   aboutOther,
   acceptChangesOption,
@@ -76,6 +76,7 @@ async function move(id: string, options: Options): Promise<void> {
       ...options,
       bucket,
       sequences: options.sequence,
+      values: options.set,
       waitSeconds: options.wait,
       onProgress,
     }),
@@ -85,10 +86,7 @@ async function move(id: string, options: Options): Promise<void> {
   const { copied, workspaceId } = report;
   if (copied) {
     printLoaded(copied);
-    printLeftOut(
-      "Left on the source:",
-      copied.leftOut.filter(({ dataset }) => !dataset.startsWith("tenure.")),
-    );
+    printLeftOut("Left on the source:", withoutBookkeeping(copied.leftOut));
   }
   const records = count(copied ? recordsLoaded(copied) : 0, "record");
   if (options.dryRun)

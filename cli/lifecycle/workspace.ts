@@ -2,6 +2,7 @@ import type { Command } from "commander";
 import { inventoryWorkspace, provisionWorkspace } from "../../sdk/lifecycle/index.ts";
 import { withExamples } from "../options.ts";
 import { printJson, printTable } from "../output.ts";
+import { addBackupCommand, addRestoreCommand } from "./backup.ts";
 import { addEraseCommand } from "./erase.ts";
 import { addExportCommand } from "./export.ts";
 import { addImportCommand } from "./import.ts";
@@ -12,7 +13,7 @@ export function addWorkspaceCommands(program: Command): void {
   const workspace = program
     .command("workspace")
     .description(
-      "provision, count, export, import, move or erase a workspace (reads TENURE_LIFECYCLE_URL and TENURE_TOKEN)",
+      "provision, count, back up, restore, export, import, move or erase a workspace (reads TENURE_LIFECYCLE_URL and TENURE_TOKEN)",
     );
 
   function add(name: string, description: string): Command {
@@ -32,7 +33,9 @@ export function addWorkspaceCommands(program: Command): void {
     "tenure workspace inventory acme",
     "tenure workspace inventory acme --json | jq .totalRows",
   ).action(inventory);
-  addExportCommand(add("export", "stage a workspace's rows as gzip JSON Lines, with a manifest"));
+  addBackupCommand(add("backup", "stage all of a workspace, secrets too, encrypted with your key"));
+  addRestoreCommand(add("restore", "load a backup into a workspace whose standing is provisioning"));
+  addExportCommand(add("export", "stage the customer's copy of a workspace, as gzip JSON Lines with no secrets"));
   addImportCommand(add("import", "load an export into a workspace whose standing is provisioning"));
   addMoveCommand(add("move", "copy a suspended workspace to another lifecycle service's database, and hand it over"));
   addEraseCommand(add("erase", "delete every row of a workspace whose standing is deleting"));

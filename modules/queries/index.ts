@@ -65,7 +65,7 @@ export function queries(options: QueriesOptions): Module {
           // A file is a copy of rows that their own participant exports. Without its content it cannot be restored.
           "queries.files": { workspace, createdAt, omit: ["content"], import: false },
           "queries.deliveries": { workspace, createdAt, import: false },
-          "queries.sweeps": { workspace, export: false },
+          "queries.sweeps": { workspace, export: false, import: false },
         },
       },
     },

@@ -18,14 +18,19 @@ export {
   eraseWorkspace,
 } from "../../services/lifecycle/platform/erase-workspace.ts";
 export {
+  type BackupOptions,
+  backupWorkspace,
   type ExportOptions,
   exportWorkspace,
   type Manifest,
+  type StagedCopy,
 } from "../../services/lifecycle/platform/export-workspace.ts";
 export {
   type ImportOptions,
   type ImportReport,
   importWorkspace,
+  type RestoreOptions,
+  restoreWorkspace,
 } from "../../services/lifecycle/platform/import-workspace.ts";
 export { cancelMove, finishWithoutSource } from "../../services/lifecycle/platform/cancel-move.ts";
 export {

@@ -314,6 +314,7 @@ test("no erasure removes the files of a user who is in the other database too, a
   const { receipt } = await erase(a, { livesAt: b.client });
   expect(removed()).toEqual([]);
   expect(receipt?.notReached).toContainEqual({ kind: "before_delete", name: "public.notes" });
+  await b.query("update notes set body = 'in use'");
   await b.backUp();
 
   const skipped = expect.toSatisfy((names) => String(names.toSorted()) === "public.photos,public.users");
@@ -331,6 +332,17 @@ test("a source can be erased after the others who shared its users have been", a
   await erase(a, {}, "theirs");
   await erase(a, { livesAt: b.client });
   expect([removed(), await a.query("select from users")]).toEqual([["photo 3", "user 3"], []]);
+});
+
+test("a target that was never used does not remove the files that its source still names", async () => {
+  const { b, after, move, erase, removed, notes } = await twoSites();
+  await move();
+  await expect(erase(b)).rejects.toMatchObject(refusal("copy_unconfirmed", "cancel the move"));
+  const dying = after(b, "purge", () => Promise.reject(new Error("killed")));
+  await expect(eraseWorkspace(dying, "ours", { copy: "spare" })).rejects.toThrow("killed");
+  await expect(erase(b)).rejects.toMatchObject(refusal("copy_unconfirmed"));
+  await erase(b, { copy: "spare" });
+  expect([removed(), await notes(b)]).toEqual([[], []]);
 });
 
 test("an import that is given up calls no hook, and a finished one only when told to", async () => {

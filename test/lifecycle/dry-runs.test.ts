@@ -62,10 +62,13 @@ test("check and an import's dry run fire no trigger, and draw on no sequence", a
   const source = await watched();
   await source.exportWhole({ prefix: "p" });
   const empty = `${schema}; truncate docs, bills restart identity`;
-  const t = await setUp(empty, tables, {}, { staging: source.staging });
+  const t = await setUp(empty, tables, { imports: { acceptTriggers: ["outside"] } }, { staging: source.staging });
   await t.setStanding("provisioning");
   expect((await checkConfig(config, { databaseUrl: t.url })).ok).toBe(true);
-  expect((await t.importFrom("p", { dryRun: true })).records).toBe(2);
+  expect(await t.importFrom("p", { dryRun: true })).toMatchObject({
+    records: 2,
+    untried: expect.arrayContaining(["the trigger outside on public.docs", "the trigger outside on public.bills"]),
+  });
   expect(await t.count("pg_sequences where last_value is not null")).toBe(0);
 });
 

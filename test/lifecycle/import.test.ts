@@ -195,7 +195,15 @@ const shop = `
   insert into lines values (1, 1), (9, 9)`;
 const shopTables = { "public.orders": { ...direct, omit: ["pin"] }, "public.lines": { through: "order_id" } };
 const emptyShop = "delete from lines where id = 1; delete from orders where ws = 'ours'";
-const openShop = () => exported(shop, shopTables, emptyShop, { sharedTables: ["public.plans"] });
+const acceptLosses = ["public.orders.pin"];
+async function openShop() {
+  const t = await exported(shop, shopTables, emptyShop, { sharedTables: ["public.plans"] });
+  return {
+    ...t,
+    importFrom: (prefix: string, options = {}) => t.importFrom(prefix, { acceptLosses, ...options }),
+    refused: (prefix = "p", options = {}) => t.refused(prefix, { acceptLosses, ...options }),
+  };
+}
 
 test("what the database has against an import is refused by name, before anything is written", async () => {
   const t = await openShop();
@@ -311,7 +319,8 @@ test("an export is outside input: a damaged or forged one is refused, by the loa
   for (const [change, reason, message, table] of forgeries) {
     const prefix = t.forged(change);
     expect(await t.importFrom(prefix).catch((error) => error), String(change)).toMatchObject(refusal(reason, message));
-    const part = { workspaceId: "ours", source: { bucket: "exports", prefix }, table: `public.${table}`, part: 0 };
+    const source = { bucket: "exports", prefix, acceptLosses };
+    const part = { workspaceId: "ours", source, table: `public.${table}`, part: 0 };
     if (table) await expect(t.client.import(part), String(change)).rejects.toMatchObject({ reason });
   }
 
@@ -354,7 +363,7 @@ test("a shared row that is already there is kept, and one that only has its key 
     await t.setStanding("provisioning");
   };
   // What a move watches for late writes leaves out the row that another workspace may go on changing.
-  const watched = { workspaceId: "ours", table: "public.users", moveKey: Buffer.alloc(32) };
+  const watched = { workspaceId: "ours", table: "public.users", purpose: "move" as const };
   expect((await t.client.digestTable(watched)).rows).toBe(2);
   await erase();
   const erased = await t.everything();
@@ -403,8 +412,8 @@ test("an accepted trigger fires, can tell that it is an import, and is caught if
     "truncate notes",
   );
   await expect(t.importFrom("p")).rejects.toMatchObject(refusal("import_differs", "public.notes"));
+  expect(await t.count("notes")).toBe(0);
   await t.query(`
-    truncate notes;
     create or replace trigger swap before insert on notes for each row
       when (current_setting('tenure.importing', true) is distinct from 'on') execute function swap()`);
   await t.importFrom("p");

@@ -112,23 +112,21 @@ test("a restored schedule bills no day again, and leaves none out", async () => 
   expect(await a.effects()).toEqual(["03-01", "03-02", "03-05", "03-06"]);
 });
 
-test("every RPC needs the platform's scope, and whatever sees a move's secrets needs the move's too", async () => {
+test("every RPC needs the platform's scope, and whatever sees a backup's or a move's secrets needs the move's too", async () => {
   const { serviceUrl: url } = await site();
-  const moveKey = Buffer.alloc(32);
-  const destination = { workspaceId, bucket: "exports", prefix: "p", moveKey, manifest: "{}" };
-  const ofImport = { workspaceId, source: destination };
-  const ofMove: Record<string, object> = {
-    ...{ planExport: destination, export: destination, stageManifest: destination, digestTable: destination },
-    ...{
-      planImport: ofImport,
-      checkImport: ofImport,
-      import: ofImport,
-      getMove: destination,
-      checkMove: destination,
-      advanceMove: destination,
-    },
+  const destination = { workspaceId, bucket: "exports", prefix: "p", manifest: "{}" };
+  const key = Buffer.alloc(32);
+  const sealed = [{ moveKey: key }, { purpose: "move", key }, { purpose: "backup", key }].map((each) => ({
+    ...destination,
+    ...each,
+  }));
+  const ofImport = sealed.map((source) => ({ workspaceId, source }));
+  const ofMove: Record<string, object[]> = {
+    ...{ planExport: sealed, export: sealed, stageManifest: sealed, digestTable: sealed },
+    ...{ planImport: ofImport, checkImport: ofImport, import: ofImport },
+    ...{ getMove: [destination], checkMove: [destination], advanceMove: [destination] },
   };
-  const takingKey = LifecycleService.methods.filter(({ input }) => input.field.moveKey ?? input.field.source);
+  const takingKey = LifecycleService.methods.filter(({ input }) => input.field.purpose ?? input.field.source);
   expect(Object.keys(ofMove)).toEqual(expect.arrayContaining(takingKey.map(({ localName }) => localName)));
 
   using platform: any = createLifecycleClient({ url, token: await tokenWith("tenure.platform") });
@@ -137,7 +135,7 @@ test("every RPC needs the platform's scope, and whatever sees a move's secrets n
   for (const { localName, input } of LifecycleService.methods) {
     const request = input.fields.length > 0 ? destination : undefined;
     await expect(mover[localName](request), localName).rejects.toMatchObject(denied("tenure.platform"));
-    if (ofMove[localName])
-      await expect(platform[localName](ofMove[localName]), localName).rejects.toMatchObject(denied("tenure.move"));
+    for (const each of ofMove[localName] ?? [])
+      await expect(platform[localName](each), localName).rejects.toMatchObject(denied("tenure.move"));
   }
 });

@@ -2,6 +2,7 @@
 // writes the workspace's rows, from before the snapshot until the last part has been read.
 
 import type { Transaction } from "../../../libs/shared/database/database.ts";
+import { typed } from "../../../libs/shared/database/statements.ts";
 import { failedPrecondition } from "../../../libs/shared/errors.ts";
 import { isAvailable, type Workspace } from "../../../libs/shared/workspaces/records.ts";
 import { awaitCommits, isSharded } from "../catalog/sharding.ts";
@@ -15,14 +16,29 @@ export async function readAtRest<T>(
   { workspaceId, snapshot = "" }: { workspaceId: string; snapshot?: string },
   work: (tx: Transaction, model: Model) => Promise<T>,
 ): Promise<T> {
-  const [result, model] = await inSnapshot(
-    context,
-    snapshot,
-    async (tx, seen) => [await work(tx, seen), seen] as const,
-  );
-  if (snapshot !== "" && isSharded(model.catalog))
-    requireNotInUse(await context.transaction((tx) => readWorkspace(context, tx, workspaceId)));
+  const { result, lastStart } = await inSnapshot(context, snapshot, async (tx, model) => ({
+    result: await work(tx, model),
+    lastStart:
+      snapshot !== "" && isSharded(model.catalog) ? await readLastStart(context, tx, model, workspaceId) : undefined,
+  }));
+  if (lastStart === undefined) return result;
+  await context.transaction(async (tx) => {
+    requireNotInUse(await readWorkspace(context, tx, workspaceId));
+    if ((await readLastStart(context, tx, await context.models.current(tx), workspaceId)) <= lastStart) return;
+    const message = `A run of the workspace ${JSON.stringify(workspaceId)} started during the export, and on Citus that could have missed what it wrote; hold the kinds that run while it is suspended, and export it again`;
+    throw failedPrecondition("runs_running", message);
+  });
   return result;
+}
+
+/** When a run of the workspace last started, in seconds. Some kinds go on running while it is suspended. */
+async function readLastStart(context: StepContext, tx: Transaction, model: Model, named: string): Promise<number> {
+  if (!model.catalog.byName.has("tenure.runs")) return 0;
+  const { id } = await readWorkspace(context, tx, named);
+  return tx.oneFirst(typed<{ seconds: number }>`
+    select coalesce(extract(epoch from greatest(
+      (select max(started_at) from tenure.open_runs where workspace_id = ${id}),
+      (select max(started_at) from tenure.runs where workspace_id = ${id}))), 0)::float8 as seconds`);
 }
 
 /** On Citus, passes only if the workspace was at rest in the snapshot that `tx` has adopted. Ask before reading a shard. */

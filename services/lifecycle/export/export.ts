@@ -11,6 +11,7 @@ import {
   tablesOnRoute,
 } from "../participants/model.ts";
 import { obstacle, otherWorkspaceSearches, refuseObstacles, runSearches } from "../preflight/obstacles.ts";
+import { isSealed } from "../staging/purpose.ts";
 import { type Destination, keySegment, type Staging } from "../staging/staging.ts";
 import { describeParticipant } from "../steps/describe.ts";
 import type { WorkspaceState } from "../steps/inventory.ts";
@@ -64,6 +65,8 @@ interface ExportCursor {
   bookmark?: TableBookmark | string;
 }
 
+const mostPartsSearched = 20;
+
 /** Stages one part. It is read and checked whole before any of it is written, and the transaction is over by then. */
 export async function exportPart(
   context: StepContext,
@@ -75,7 +78,6 @@ export async function exportPart(
   const { maxRowBytes } = context;
   if (split && snapshot === "") throw invalidArgument("split", "needs a snapshot");
   const folder = staging.open(request);
-  const isMove = Boolean(request.moveKey?.length);
 
   const { body, records, path, ...result } = await readAtRest(context, request, async (tx, model) => {
     const participant =
@@ -102,13 +104,14 @@ export async function exportPart(
     }
 
     const shape = binding && { columns: exportedColumns(binding), key: binding.key.map(({ name }) => name) };
-    using part = new PartWriter(isMove ? undefined : new RecordCheck(dataset, rules, shape, maxRowBytes));
+    const check = isSealed(request) ? undefined : new RecordCheck(dataset, rules, shape, maxRowBytes);
+    using part = new PartWriter(check);
     let next: ExportCursor["bookmark"];
     let nextRange = "";
     if (binding !== undefined) {
       const searches = earlier ? [] : otherWorkspaceSearches(model, workspace.id, [binding], "exported");
       refuseObstacles("The part was not staged:", [
-        ...(isMove ? [] : undecidedNames(binding)).map((message) => obstacle("secret_found", message)),
+        ...(check ? undecidedNames(binding) : []).map((message) => obstacle("secret_found", message)),
         ...(await runSearches(tx, model, searches)),
       ]);
       const page = {
@@ -124,6 +127,11 @@ export async function exportPart(
         start = { ...start, upTo };
       }
       next = await readTable(tx, binding, page, start, part);
+      // The part will be refused. Reading on finds the other decisions to make, which would each cost a restart.
+      for (let more = next, read = 0; check?.hasFaults && more !== undefined && read < mostPartsSearched; read++) {
+        using unstaged = new PartWriter(check);
+        more = await readTable(tx, binding, page, more, unstaged);
+      }
       if (snapshot !== "") await requireSameStorage(tx, tablesOnRoute(binding));
     } else {
       const page = { workspace, createdBefore, limit, cursor: state.bookmark as string | undefined };
@@ -136,6 +144,7 @@ export async function exportPart(
         );
     }
 
+    check?.refuseFaults();
     const parts = state.parts + Math.min(part.records, 1);
     const [ofRange, ofPart] = [range, parts].map((number) => String(number).padStart(5, "0"));
     return {

@@ -77,16 +77,14 @@ export function isSecretEntry(name: string, json: string): boolean {
   );
 }
 
-/** The first key in the JSON text, at any depth, that has a secret's name and is not among the plain names `allowed`. */
-export function findSecretKey(text: string, allowed: ReadonlySet<string>, layer = 0): string | undefined {
+/** The keys in the JSON text, at any depth, that have a secret's name and are not among the plain names `allowed`. */
+export function* findSecretKeys(text: string, allowed: ReadonlySet<string>, layer = 0): Generator<string> {
   for (const entry of entriesOf(text)) {
     const { name, start, end } = entry;
-    if (name !== undefined && isSecretEntry(name, text.slice(start, end)) && !allowed.has(plainName(name))) return name;
+    if (name !== undefined && isSecretEntry(name, text.slice(start, end)) && !allowed.has(plainName(name))) yield name;
     const inner = entry.isLabel ? undefined : jsonIn(text, entry, layer);
-    const found = inner && findSecretKey(inner, allowed, layer + 1);
-    if (found !== undefined) return found;
+    if (inner !== undefined) yield* findSecretKeys(inner, allowed, layer + 1);
   }
-  return undefined;
 }
 
 const mostRemembered = 5000;

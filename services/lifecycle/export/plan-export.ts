@@ -16,6 +16,7 @@ import {
   type Search,
   unownedSearches,
 } from "../preflight/obstacles.ts";
+import { isSealed, type WithPurpose } from "../staging/purpose.ts";
 import type { WorkspaceState } from "../steps/inventory.ts";
 import { readWorkspace, type StepContext } from "../steps/step.ts";
 import { readAtRest, requireAtRest } from "./at-rest.ts";
@@ -63,13 +64,11 @@ export interface ExportPlan {
   leftOut: LeftOut[];
 }
 
-export interface PlanRequest {
+export interface PlanRequest extends WithPurpose {
   workspaceId: string;
   snapshot?: string;
   /** RFC 3339, in UTC, with microseconds. */
   createdBefore?: string;
-  /** Set for a move, whose parts are encrypted and may hold secrets. */
-  moveKey?: Uint8Array;
 }
 
 /** Says what an export will hold and leave out, or refuses if it could be incomplete, or leak a secret by its name. */
@@ -90,9 +89,9 @@ export function planExport(context: StepContext, request: PlanRequest): Promise<
       ...unownedSearches(model, workspace.id, exported),
       ...exported.flatMap((each) => orphanSearches(cutoff, each)),
     ];
-    refuseObstacles("The workspace cannot be exported:", [
+    refuseObstacles(`The workspace cannot be ${request.purpose === "backup" ? "backed up" : "exported"}:`, [
       ...(unclaimed === undefined ? [] : [obstacle("unclaimed_tables", unclaimed)]),
-      ...(request.moveKey?.length ? [] : exported)
+      ...(isSealed(request) ? [] : exported)
         .flatMap(undecidedNames)
         .map((message) => obstacle("secret_found", message)),
       ...(await runSearches(tx, model, searches)),
@@ -136,7 +135,7 @@ export function planExport(context: StepContext, request: PlanRequest): Promise<
   });
 }
 
-function describeTable(binding: Binding, rows: number): PlannedDataset {
+export function describeTable(binding: Binding, rows: number): PlannedDataset {
   const columns = exportedColumns(binding).map((column) => ({
     name: column.name,
     type: column.declaredType,
@@ -148,7 +147,7 @@ function describeTable(binding: Binding, rows: number): PlannedDataset {
   return { participant, name: table.name, columns, primaryKey: primaryKey(table).map(({ name }) => name), rows };
 }
 
-function leftOutByDeclaration(binding: Binding): LeftOut[] {
+export function leftOutByDeclaration(binding: Binding): LeftOut[] {
   const { table, declaration } = binding;
   if (!isExported(binding)) return [{ dataset: table.name, what: "table", column: "", keys: [] }];
   const omitted = [...new Set(declaration.omit)].map((column) => ({

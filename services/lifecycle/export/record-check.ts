@@ -1,11 +1,12 @@
-// What happens to one record before it is staged: what is to be redacted is blanked, and a secret stops the export.
+// What happens to one record before it is staged: what is to be redacted is blanked, and each secret is noted, so that
+// one refusal can list them all.
 
 import { failedPrecondition } from "../../../libs/shared/errors.ts";
-import type { SecretRules } from "../../../libs/shared/participant.ts";
+import type { SecretRules, SecretShape } from "../../../libs/shared/participant.ts";
 import { type Column, isQuantity } from "../catalog/catalog.ts";
-import { findSecretKey, isJsonText, isSecretEntry, KeyFilter, redacted } from "./json-keys.ts";
+import { findSecretKeys, isJsonText, isSecretEntry, KeyFilter, redacted } from "./json-keys.ts";
 import { entriesOf, stringAt, TooIntricate } from "./json-scan.ts";
-import { isDecided, labelsByColumn, plainName, whereToDecide } from "./secret-names.ts";
+import { isDecided, labelsByColumn, longestName, plainName, whereToDecide } from "./secret-names.ts";
 import { findSecret, findSecretInJson, mightHoldSecret, nameRow } from "./secrets.ts";
 
 /** A record's values by column, each as JSON text. */
@@ -24,12 +25,23 @@ export interface Shape {
   key: readonly string[];
 }
 
+/** One thing to decide about a column. */
+interface Fault {
+  /** The first row that has it. */
+  row: string;
+  /** The names of secrets that were found, by their plain names. Empty for a fault of another sort. */
+  names: Map<string, string>;
+  explain(names: readonly string[]): string;
+}
+
+const [mostFaults, mostNames] = [100, 100];
 const stopped = "so the part was not staged";
 /** Redacting copies a row several times. At this share of the default limit for a row, the service stays under 256 MB. */
 const redactedShare = 7 / 8;
 
 export class RecordCheck {
   readonly #filter = new KeyFilter();
+  readonly #faults = new Map<string, Fault>();
   readonly #dataset: string;
   readonly #rules: SecretRules;
   readonly #shape: Shape | undefined;
@@ -59,6 +71,19 @@ export class RecordCheck {
     return mightHoldSecret(lines) || this.#filter.mightHoldSecretKey(lines);
   }
 
+  get hasFaults(): boolean {
+    return this.#faults.size > 0;
+  }
+
+  /** Call it before anything that was checked is staged. */
+  refuseFaults(): void {
+    if (!this.hasFaults) return;
+    const lines = [...this.#faults.values()].map(
+      ({ row, names, explain }) => `${row}, ${explain([...names.values()])}, ${whereToDecide(this.#dataset)}`,
+    );
+    throw failedPrecondition("secret_found", lines.join("\n"));
+  }
+
   /** The line as it is staged. `number` is its place in the part, from 1. */
   checked(line: string, number: number): string {
     const fields: Fields = new Map();
@@ -85,11 +110,7 @@ export class RecordCheck {
     for (const [column, json] of fields) {
       const names = (labels.get(column) ?? []).flatMap((label) => textOf(fields.get(label)) ?? []);
       const value = this.#blanked(column, valueOf(json), names);
-      const fault = this.#faultIn(column, value, names);
-      if (fault !== undefined) {
-        const message = `${this.#nameOf(fields, number)}, ${fault}, ${whereToDecide(this.#dataset)}`;
-        throw failedPrecondition("secret_found", message);
-      }
+      this.#search(column, value, names, () => this.#nameOf(fields, number));
       changed ||= value.json !== json;
       staged += `${staged === "" ? "{" : ","}${JSON.stringify(column)}:${value.json}`;
     }
@@ -110,25 +131,40 @@ export class RecordCheck {
     return text === value.text ? value : { json: JSON.stringify(text), text };
   }
 
-  #faultIn(column: string, { json, text }: Value, names: readonly string[]): string | undefined {
+  #search(column: string, { json, text }: Value, names: readonly string[], row: () => string): void {
+    const note = (sort: string, explain: Fault["explain"], name?: string): void => {
+      const id = `${sort} ${column}`;
+      const fault = this.#faults.get(id) ?? { row: row(), names: new Map<string, string>(), explain };
+      if (this.#faults.size < mostFaults) this.#faults.set(id, fault);
+      if (name === undefined || fault.names.size === mostNames) return;
+      const shown = JSON.stringify(name.length > longestName || findSecret(name) ? "..." : name);
+      fault.names.set(plainName(shown), shown);
+    };
     const { allowSecrets = {} } = this.#rules;
     const inName = findSecret(column);
     const shapes = Object.hasOwn(allowSecrets, column) ? [allowSecrets[column] ?? []].flat() : [];
-    const shape = inName ?? (text === undefined ? findSecretInJson(json, shapes) : findSecret(text, shapes));
-    if (shape !== undefined) {
-      return `${inName ? "the name of a column" : `column ${column}`} holds what looks like a secret (${shape}), ${stopped}; remove the value, or omit the column, redact its key or list the shape in allowSecrets`;
+    const nextShape = (): SecretShape | undefined =>
+      text === undefined ? findSecretInJson(json, shapes) : findSecret(text, shapes);
+    const holds = (subject: string, shape: SecretShape): string =>
+      `${subject} holds what looks like a secret (${shape}), ${stopped}; remove the value, or omit the column, redact its key or list the shape in allowSecrets`;
+    if (inName !== undefined) return note("name", () => holds("the name of a column", inName));
+    for (let shape = nextShape(); shape !== undefined; shape = nextShape()) {
+      const message = holds(`column ${column}`, shape);
+      note(shape, () => message);
+      shapes.push(shape);
     }
+
     const quoted = JSON.stringify(column);
     if (this.#shape === undefined && isSecretEntry(column, json) && !isDecided(this.#rules, column)) {
-      return `column ${column} has a secret's name, ${stopped}; leave it out of the records, or write allowNames: { ${quoted}: true }`;
+      const message = `column ${column} has a secret's name, ${stopped}; leave it out of the records, or write allowNames: { ${quoted}: true }`;
+      return note("column", () => message);
     }
     const allowed = this.#allowed.get(column) ?? new Set();
-    if (allowed.has("*")) return undefined;
-    const label = names.find((name) => isSecretEntry(name, asSetting(json)) && !allowed.has(plainName(name)));
-    const found = label ?? (isJsonText(text ?? json) ? findSecretKey(text ?? json, allowed) : undefined);
-    if (found === undefined) return undefined;
-    const key = JSON.stringify(findSecret(found) ? "..." : found.slice(0, 100));
-    return `column ${column} has ${label ? "the value of" : "the JSON key"} ${key}, which is a secret's name, ${stopped}; write redact: { ${quoted}: [${key}] } to blank it, or the same under allowNames if it is no secret`;
+    if (allowed.has("*")) return;
+    for (const label of names.filter((name) => isSecretEntry(name, asSetting(json)) && !allowed.has(plainName(name))))
+      note("label", explainNames(column, "the value of"), label);
+    for (const key of isJsonText(text ?? json) ? findSecretKeys(text ?? json, allowed) : [])
+      note("key", explainNames(column, "the JSON key"), key);
   }
 
   #nameOf(fields: Fields, number: number): string {
@@ -139,6 +175,16 @@ export class RecordCheck {
     );
     return `${this.#dataset}, ${named === undefined ? `record ${number} of the part` : `row ${named}`}`;
   }
+}
+
+function explainNames(column: string, what: "the value of" | "the JSON key"): Fault["explain"] {
+  return (names) => {
+    const [listed, isOne] = [names.join(", "), names.length === 1];
+    const found = isOne
+      ? `${what} ${listed}, which is a secret's name`
+      : `${what.replace(/value|key/, "$&s")} ${listed}, which are secrets' names`;
+    return `column ${column} has ${found}, ${stopped}; write redact: { ${JSON.stringify(column)}: [${listed}] } to blank ${isOne ? "it" : "them"}, or the same under allowNames ${isOne ? "if it is" : "for each that is"} no secret`;
+  };
 }
 
 /** One character beyond Latin-1 makes V8 keep the whole text at two bytes a character. */

@@ -14,6 +14,7 @@ import { Cutoff } from "../export/cutoff.ts";
 import { exportedColumns } from "../export/read-chunk.ts";
 import { type Binding, isExported, type Model } from "../participants/model.ts";
 import { belongs } from "../participants/ownership.ts";
+import type { WithPurpose } from "../staging/purpose.ts";
 import { readWorkspace, type StepContext } from "../steps/step.ts";
 
 export interface Digest {
@@ -22,11 +23,10 @@ export interface Digest {
   sum: string;
 }
 
-export interface DigestRequest {
+export interface DigestRequest extends WithPurpose {
   workspaceId: string;
   table: string;
   columns?: string[];
-  moveKey?: Uint8Array;
 }
 
 export function addDigests(digests: readonly Digest[]): Digest {
@@ -78,13 +78,34 @@ export function digestTable(
     // A hash of a short secret would give it away.
     if (binding === undefined || !isExported(binding)) throw invalidArgument("table", "is not one that is exported");
     const { columns: named = [] } = request;
-    const isMove = Boolean(request.moveKey?.length);
-    const usual = isMove ? steadyColumns(binding, scheduler) : exportedColumns(binding);
+    const usual = request.purpose === "move" ? steadyColumns(binding, scheduler) : exportedColumns(binding);
     const columns = named.length === 0 ? usual : exportedColumns(binding).filter(({ name }) => named.includes(name));
     if (columns.length < named.length) throw invalidArgument("columns", "must each be exported, and named once");
-    const ours = isMove ? movedRows(model, binding, id, "sole") : belongs(binding, row, id, { scope: "exported" });
-    return digestRows(tx, binding, columns, ours, isMove ? scheduler.moved[binding.table.name] : undefined);
+    return digestOurs({ tx, model, scheduler, workspaceId: id }, binding, columns, request);
   });
+}
+
+/** Of the workspace's rows, as a copy for this purpose is compared with them. */
+export function digestOurs(
+  {
+    tx,
+    model,
+    scheduler,
+    workspaceId,
+  }: { tx: Transaction; model: Model; scheduler: SchedulerTransfer; workspaceId: string },
+  binding: Binding,
+  columns: readonly Column[],
+  { purpose }: WithPurpose,
+): Promise<Digest> {
+  return purpose === "move"
+    ? digestRows(
+        tx,
+        binding,
+        columns,
+        movedRows(model, binding, workspaceId, "sole"),
+        scheduler.moved[binding.table.name],
+      )
+    : digestRows(tx, binding, columns, belongs(binding, row, workspaceId, { scope: "exported" }), undefined);
 }
 
 /** The columns that a move compares: all but those that a scheduler may change behind the fence. */

@@ -4,18 +4,45 @@ import { sql } from "slonik";
 import type { Transaction } from "../../../libs/shared/database/database.ts";
 import { typed, unnest } from "../../../libs/shared/database/statements.ts";
 import type { QualifiedName, Table } from "../catalog/catalog.ts";
-import { sqlName } from "../catalog/names.ts";
-import { obstacle, type Obstacle } from "../preflight/obstacles.ts";
-import type { Load } from "./layout.ts";
+import type { Sql } from "../catalog/table-sql.ts";
+import { mostRelations } from "../catalog/tally.ts";
 
-/** Any unique index, also a partial one or one on expressions. */
+/** A trigger, or a rule, that is set off by an insert. */
+export interface Reaction {
+  name: string;
+  kind: "trigger" | "rule";
+  /** Under which `session_replication_role` it fires: `O`rigin, `R`eplica, or `A`lways. */
+  firing: "O" | "R" | "A";
+  /** False if it also fires on an update or a delete. */
+  onInsertOnly: boolean;
+}
+
+/** An index that keeps rows apart: a unique one, also partial or on expressions, or an exclusion constraint's. */
 export interface UniqueIndex {
   name: string;
   /** SQL, as PostgreSQL spells it. */
   expressions: string[];
+  /** Those of an exclusion constraint, one for each expression. Empty for any other index. */
+  operators: string[];
   predicate: string;
   /** All that they read. */
   columns: string[];
+  nullsAreEqual: boolean;
+  /** If so, it is a trigger that enforces it. */
+  isDeferrable: boolean;
+}
+
+export interface Check {
+  name: string;
+  /** SQL, as PostgreSQL spells it. */
+  expression: string;
+  columns: string[];
+  /** False if it is NOT VALID, so that rows older than it may break it. */
+  isValid: boolean;
+  /** True if it calls a function of the application that may read other tables, whose rows are not in yet. */
+  readsOthers: boolean;
+  /** The statements that add it again. Null if dropping and adding it would not leave the schema as it was. */
+  remake: string | null;
 }
 
 /** A sequence that an insert draws from. */
@@ -31,93 +58,148 @@ export interface DrawnSequence {
 }
 
 export interface InsertFacts {
-  triggers: string[];
-  rules: string[];
+  reactions: Reaction[];
   uniqueIndexes: UniqueIndex[];
+  /** The table's own, those of its columns' domains that are NOT VALID, and a NOT NULL that is. */
+  checks: Check[];
+  /** The names of its foreign keys that are NOT VALID. */
+  unvalidatedKeys: string[];
+  /** The columns whose default cannot be worked out in advance, or without an effect. */
+  volatileColumns: string[];
+  /** SQL that is true for a row that some partition takes. Null if they are too many, or have rules of their own. */
+  partitionBounds: string | null;
   sequences: DrawnSequence[];
-  mayInsert: boolean;
+  /** The columns that the role may not give a value. */
+  ungranted: string[];
+  /** The oids of the tables that it points at, and whose rows the role may not lock. */
+  unlockable: number[];
+  isOwner: boolean;
 }
+
+/** SQL that PostgreSQL itself wrote. Nothing from an export or a request may come here. */
+export function fromCatalog(text: string): Sql {
+  return sql.fragment(Object.assign([text], { raw: Object.freeze([text]) }));
+}
+
+/** Selects from `pg_proc` what a stored expression calls. No catalog lists the built-in functions among them. */
+function called(expression: Sql): Sql {
+  return sql.fragment`
+    select from regexp_matches(${expression}::text, 'funcid ([0-9]+)', 'g') found (ids), pg_proc p where p.oid = ids[1]::oid`;
+}
+
+// Each of these selects from the catalog for the table `t`, whose `family` is itself and its partitions.
+
+const reactions = sql.fragment`
+  select json_build_object('name', name, 'kind', kind, 'firing', firing, 'onInsertOnly', alone)
+  from (select tgname, 'trigger', tgenabled, tgtype & 56 = 0 from pg_trigger
+        where tgrelid = any (family) and not tgisinternal and tgtype & 4 > 0 and tgenabled <> 'D'
+        union
+        select rulename, 'rule', ev_enabled, true from pg_rewrite
+        where ev_class = t.oid and ev_type = '3' and ev_enabled <> 'D') found (name, kind, firing, alone)
+  order by name`;
+
+const uniqueIndexes = sql.fragment`
+  select json_build_object(
+    'name', (select relname from pg_class where oid = i.indexrelid),
+    'expressions', array(select pg_get_indexdef(i.indexrelid, n, false) from generate_series(1, i.indnkeyatts) n),
+    'operators', array(
+      select format('operator(%s.%s)', oprnamespace::regnamespace, oprname)
+      from pg_constraint k, unnest(conexclop) with ordinality u (operator, n) join pg_operator o on o.oid = operator
+      where conrelid = t.oid and conindid = i.indexrelid order by n),
+    'predicate', coalesce(pg_get_expr(i.indpred, t.oid), 'true'),
+    'nullsAreEqual', i.indnullsnotdistinct, 'isDeferrable', not i.indimmediate,
+    'columns', array(
+      select attname from pg_attribute
+      where attrelid = t.oid and (attnum = any (i.indkey[0:i.indnkeyatts - 1]) or attnum in (
+        select refobjsubid from pg_depend where classid = 'pg_class'::regclass and objid = i.indexrelid and refobjid = t.oid
+          and (i.indexprs is not null or i.indpred is not null)))))
+  from pg_index i where i.indrelid = t.oid and (i.indisunique or i.indisexclusion) and i.indisvalid order by i.indexrelid`;
+
+// Only PostgreSQL 18 has a NOT NULL that is NOT VALID.
+const checks = sql.fragment`
+  select json_build_object(
+    'name', conname, 'columns', columns, 'isValid', convalidated,
+    'readsOthers', exists (${called(sql.fragment`conbin`)} and provolatile <> 'i' and pronamespace <> 'pg_catalog'::regnamespace),
+    'expression', coalesce(pg_get_expr(conbin, t.oid), format('%I is not null', columns[1])),
+    'remake', case when contype = 'c' and coninhcount = 0 and not relhassubclass then
+      format('alter table %s add constraint %I %s; comment on constraint %2$I on %1$s is %4$L',
+             t.oid::regclass, conname, pg_get_constraintdef(k.oid), obj_description(k.oid, 'pg_constraint')) end)
+  from pg_constraint k join pg_class c on c.oid = conrelid,
+       lateral (select array(select attname from pg_attribute where attrelid = t.oid and attnum = any (conkey))) named (columns)
+  where conrelid = t.oid and (contype = 'c' or contype = 'n' and not convalidated)
+  union all
+  select json_build_object(
+    'name', conname, 'columns', array[attname], 'isValid', false, 'readsOthers', false, 'remake', null,
+    'expression', format('(select %s from (select %I as value) tenure_domain)', pg_get_expr(conbin, 0), attname))
+  from pg_attribute join pg_constraint on contypid = atttypid
+  where attrelid = t.oid and not attisdropped and contype = 'c' and not convalidated`;
+
+const volatileColumns = sql.fragment`
+  select attname from pg_attribute left join pg_attrdef on adrelid = attrelid and adnum = attnum
+  where attrelid = t.oid and not attisdropped and (attidentity <> '' or exists (${called(sql.fragment`adbin`)} and provolatile = 'v'))`;
+
+const partitionBounds = sql.fragment`
+  case when (select relkind from pg_class where oid = t.oid) <> 'p' then 'true'
+       when cardinality(family) <= ${mostRelations}::int and not exists (
+         select from pg_constraint where conrelid = any (family) and conrelid <> t.oid and coninhcount = 0 and contype in ('c', 'f')
+         union all
+         select from pg_index join pg_class c on c.oid = indexrelid
+         where indrelid = any (family) and indrelid <> t.oid and (indisunique or indisexclusion) and not relispartition
+         union all
+         select from pg_attribute own join pg_attribute root using (attname)
+         where own.attrelid = any (family) and root.attrelid = t.oid and own.attnotnull > root.attnotnull)
+       then (select coalesce(string_agg(coalesce(pg_get_partition_constraintdef(relid), 'true'), ' or '), 'false')
+             from pg_partition_tree(t.oid) where isleaf) end`;
+
+// PostgreSQL does not record which sequences a function uses, so their names are looked for in its text. Of the
+// triggers, only those that run before each row's insert can give it a value.
+const nextvalOf = String.raw`nextval\s*\(\s*'([^']+)'`;
+const sequences = sql.fragment`
+  select json_build_object(
+    'column', coalesce(a.attname, ''), 'isNumber', coalesce(y.typcategory = 'N', false),
+    'expression', pg_get_expr(d.adbin, d.adrelid), 'path', array[n.nspname, s.relname],
+    'readable', has_sequence_privilege(s.oid, 'select'), 'writable', has_sequence_privilege(s.oid, 'update'))
+  from (select refobjsubid, objid from pg_depend
+        where classid = 'pg_class'::regclass and refclassid = 'pg_class'::regclass and refobjid = t.oid and deptype in ('a', 'i')
+        union
+        select adnum, refobjid from pg_attrdef d join pg_depend on classid = 'pg_attrdef'::regclass and objid = d.oid
+        where adrelid = t.oid and refclassid = 'pg_class'::regclass
+        union
+        select number, named.oid
+        from (select adnum, refobjid from pg_attrdef d join pg_depend on classid = 'pg_attrdef'::regclass and objid = d.oid
+              where adrelid = t.oid and refclassid = 'pg_proc'::regclass
+              union
+              select 0, tgfoid from pg_trigger where tgrelid = t.oid and not tgisinternal and tgtype & 7 = 7) called (number, function),
+             regexp_matches(pg_get_functiondef(function), ${nextvalOf}::text, 'gi') found (names),
+             lower(replace(names[1], '"', '')) name, pg_class named join pg_namespace home on home.oid = relnamespace
+        where relkind = 'S'
+          and (name = lower(nspname || '.' || relname) or name = lower(relname) and pg_table_is_visible(named.oid))) drawn (number, sequence)
+  join pg_class s on s.oid = sequence and s.relkind = 'S'
+  join pg_namespace n on n.oid = s.relnamespace
+  left join pg_attribute a on a.attrelid = t.oid and a.attnum = number
+  left join pg_type y on y.oid = a.atttypid
+  left join pg_attrdef d on d.adrelid = t.oid and d.adnum = number
+  order by number, s.oid`;
 
 /** One for each table, in order. */
 export function readInsertFacts(tx: Transaction, tables: readonly Table[]): Promise<readonly InsertFacts[]> {
-  const columnsUnder = sql.fragment`
-    select refobjsubid from pg_depend where classid = 'pg_class'::regclass and objid = i.indexrelid and refobjid = t.oid
-      and (i.indexprs is not null or i.indpred is not null)`;
-  // PostgreSQL does not record which sequences a function uses, so their names are looked for in its text. Of the
-  // triggers, only those that run before each row's insert can give it a value.
-  const nextvalOf = String.raw`nextval\s*\(\s*'([^']+)'`;
-  const sequences = sql.fragment`
-    select json_build_object(
-      'column', coalesce(a.attname, ''), 'isNumber', coalesce(y.typcategory = 'N', false),
-      'expression', pg_get_expr(d.adbin, d.adrelid), 'path', array[n.nspname, s.relname],
-      'readable', has_sequence_privilege(s.oid, 'select'), 'writable', has_sequence_privilege(s.oid, 'update'))
-    from (select refobjsubid, objid from pg_depend
-          where classid = 'pg_class'::regclass and refclassid = 'pg_class'::regclass and refobjid = t.oid and deptype in ('a', 'i')
-          union
-          select adnum, refobjid from pg_attrdef d join pg_depend on classid = 'pg_attrdef'::regclass and objid = d.oid
-          where adrelid = t.oid and refclassid = 'pg_class'::regclass
-          union
-          select number, named.oid
-          from (select adnum, refobjid from pg_attrdef d join pg_depend on classid = 'pg_attrdef'::regclass and objid = d.oid
-                where adrelid = t.oid and refclassid = 'pg_proc'::regclass
-                union
-                select 0, tgfoid from pg_trigger where tgrelid = t.oid and not tgisinternal and tgtype & 7 = 7) called (number, function),
-               regexp_matches(pg_get_functiondef(function), ${nextvalOf}::text, 'gi') found (names),
-               lower(replace(names[1], '"', '')) name, pg_class named join pg_namespace home on home.oid = relnamespace
-          where relkind = 'S'
-            and (name = lower(nspname || '.' || relname) or name = lower(relname) and pg_table_is_visible(named.oid))) drawn (number, sequence)
-    join pg_class s on s.oid = sequence and s.relkind = 'S'
-    join pg_namespace n on n.oid = s.relnamespace
-    left join pg_attribute a on a.attrelid = t.oid and a.attnum = number
-    left join pg_type y on y.oid = a.atttypid
-    left join pg_attrdef d on d.adrelid = t.oid and d.adnum = number
-    order by number, s.oid`;
+  const keys = sql.fragment`pg_constraint where conrelid = any (family) and contype = 'f' and conparentid = 0`;
   return tx.any(typed<InsertFacts>`
-    select has_any_column_privilege(t.oid, 'insert') as "mayInsert",
+    select to_json(array(${reactions})) as reactions,
+      to_json(array(${uniqueIndexes})) as "uniqueIndexes",
+      to_json(array(${checks})) as checks,
+      to_json(array(select conname from ${keys} and not convalidated)) as "unvalidatedKeys",
+      to_json(array(${volatileColumns})) as "volatileColumns",
+      ${partitionBounds} as "partitionBounds",
+      to_json(array(${sequences})) as sequences,
       to_json(array(
-        select distinct tgname from pg_trigger
-        where tgrelid = any (t.oid || array(select relid::oid from pg_partition_tree(t.oid)))
-          and not tgisinternal and tgtype & 4 > 0 and tgenabled in ('O', 'A') order by 1)) as triggers,
+        select attname from pg_attribute
+        where attrelid = t.oid and attnum > 0 and not attisdropped and not has_column_privilege(t.oid, attnum, 'insert'))) as ungranted,
       to_json(array(
-        select rulename from pg_rewrite where ev_class = t.oid and ev_type = '3' and ev_enabled in ('O', 'A'))) as rules,
-      to_json(array(
-        select json_build_object(
-          'name', (select relname from pg_class where oid = i.indexrelid),
-          'expressions', array(select pg_get_indexdef(i.indexrelid, n, false) from generate_series(1, i.indnkeyatts) n),
-          'predicate', coalesce(pg_get_expr(i.indpred, t.oid), 'true'),
-          'columns', array(select attname from pg_attribute
-                           where attrelid = t.oid and (attnum = any (i.indkey[0:i.indnkeyatts - 1]) or attnum in (${columnsUnder}))))
-        from pg_index i where i.indrelid = t.oid and i.indisunique and i.indisvalid order by i.indexrelid)) as "uniqueIndexes",
-      to_json(array(${sequences})) as sequences
-    from ${unnest("t", tables, { oid: ["oid", ({ oid }) => oid] })}
+        select root::int8 from (select coalesce(pg_partition_root(confrelid)::oid, confrelid) from ${keys}) parents (root)
+        where not (has_any_column_privilege(root, 'update') and has_any_column_privilege(root, 'select')))) as unlockable,
+      (select pg_has_role(relowner, 'usage') from pg_class where oid = t.oid) as "isOwner"
+    from ${unnest("t", tables, { oid: ["oid", ({ oid }) => oid] })},
+         lateral (select t.oid || array(select relid::oid from pg_partition_tree(t.oid)) offset 0) members (family)
     order by ordinal`);
-}
-
-/** Those that the loaded rows got numbers from. A column that the export lacks draws its own here. */
-export function sequencesOf({ columns }: Load, { sequences }: InsertFacts): DrawnSequence[] {
-  return sequences.filter(({ column }) => column === "" || columns.some(({ name }) => name === column));
-}
-
-export function insertObstacles(load: Load, facts: InsertFacts): Obstacle[] {
-  const { table, declaration } = load.binding;
-  const triggers = facts.triggers.filter((name) => !declaration.acceptTriggers?.includes(name));
-  const ungranted = sequencesOf(load, facts).filter(({ readable, writable }) => !readable || !writable);
-  const grants = [
-    ...(facts.mayInsert ? [] : [`insert on ${sqlName(table.path)}`]),
-    ...ungranted.map(({ path }) => `select, update on sequence ${sqlName(path)}`),
-  ];
-  return [
-    ...triggers.map((name) =>
-      obstacle(
-        "insert_trigger",
-        `The trigger ${name} on ${table.name} would fire for every row; if it then changes nothing and sends nothing, add it to the table's acceptTriggers`,
-      ),
-    ),
-    ...facts.rules.map((name) =>
-      obstacle("insert_trigger", `The rule ${name} on ${table.name} rewrites inserts; disable it for the import`),
-    ),
-    ...grants.map((grant) =>
-      obstacle("missing_grant", `A grant is missing for the service's database role: grant ${grant}`),
-    ),
-  ];
 }

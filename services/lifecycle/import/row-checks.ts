@@ -1,6 +1,6 @@
 // What can be wrong with an export's rows, as searches of a scratch table. Its rows are called `other` in them.
 
-import { sql, type SqlToken } from "slonik";
+import { sql } from "slonik";
 import type { Transaction } from "../../../libs/shared/database/database.ts";
 import { typed } from "../../../libs/shared/database/statements.ts";
 import { type Column, describeKey, type ForeignKey, type KeyEnd, selfKeys } from "../catalog/catalog.ts";
@@ -17,29 +17,24 @@ import {
   source,
   type Sql,
 } from "../catalog/table-sql.ts";
-import type { Binding, Model } from "../participants/model.ts";
+import type { Binding } from "../participants/model.ts";
 import { explainNamesAnother, namesAnother, workspaceKeys } from "../participants/other-workspaces.ts";
 import { belongs, isUnowned, mayBeShared } from "../participants/ownership.ts";
 import type { Search } from "../preflight/obstacles.ts";
-import type { InsertFacts } from "./insert-facts.ts";
-import type { Layout, Load } from "./layout.ts";
-import { besideReal, hasNamesake, removeWhere, type Scratch, withinShard } from "./scratch.ts";
-
-/** What the rows are judged by. */
-export interface Setting {
-  model: Model;
-  layout: Layout;
-  workspaceId: string;
-  /** A move's rows come straight from the source, where an export's may have passed through anybody's hands. */
-  isMove: boolean;
-}
-
-/** Keys, as hashes. No step sees all of an export, so it is the caller who matches those of one part with another's. */
-export interface KeySet {
-  name: string;
-  hashes: Uint8Array;
-  foreignKey: string;
-}
+import {
+  admitsOrphans,
+  type Approach,
+  canBeQuiet,
+  isHashable,
+  partitionBoundsOf,
+  replicaGrant,
+  type Setting,
+} from "./approach.ts";
+import { collisionSearch, isOn, type KeySet } from "./collisions.ts";
+import { fromCatalog } from "./insert-facts.ts";
+import type { Load } from "./layout.ts";
+import { besideReal, hasNamesake, isKnown, knowsAll, removeWhere, type Scratch, withinShard } from "./scratch.ts";
+import { breaksCheck, explainBrokenCheck, isLifted, unvalidatedChecks } from "./unvalidated.ts";
 
 function search(scratch: Scratch, reason: string, condition: Sql, explain: Search["explain"]): Search {
   const { table } = scratch;
@@ -55,8 +50,14 @@ function isSet(columns: readonly Column[]): Sql {
   return allOf(columns.map((column) => sql.fragment`${field(other, column)} is not null`));
 }
 
+/** True for a row that the key would refuse, given whether the row that it points at is there. */
+export function breaksKey({ from, matchFull }: ForeignKey, isThere: Sql): Sql {
+  const isAnySet = anyOf(from.columns.map((column) => isSet([column])));
+  return sql.fragment`(${matchFull ? isAnySet : isSet(from.columns)} and not ${isThere})`;
+}
+
 /** True if the row points along the key at one that meets the condition, in the real table or else in `scratch`. */
-function hits({ model, workspaceId }: Setting, key: ForeignKey, condition: Sql, scratch?: Scratch): Sql {
+export function hits({ model, workspaceId }: Setting, key: ForeignKey, condition: Sql, scratch?: Scratch): Sql {
   // A scratch table has no partitions, so a key of one partition is taken for the whole table's.
   const whole = {
     ...key,
@@ -82,8 +83,29 @@ function mayBePointedAt({ route, declaration }: Binding, key: ForeignKey, target
 }
 
 /** The declared table that the key points at. The workspace's record is not one, as it is never loaded. */
-function targetOf({ model }: Setting, { to }: ForeignKey): Binding | undefined {
+export function targetOf({ model }: Setting, { to }: ForeignKey): Binding | undefined {
   return model.catalog.recordTables.includes(to.table) ? undefined : model.bindings.get(to.table);
+}
+
+/** True for a row that points along the key, which has a `targetOf`, at a row that is not the workspace's to point at. */
+export function isStray(setting: Setting, binding: Binding, key: ForeignKey): Sql {
+  const usable = mayBePointedAt(binding, key, targetOf(setting, key) as Binding, setting.workspaceId);
+  return hits(setting, key, sql.fragment`(${usable}) is not true`);
+}
+
+export function explainStrays(key: ForeignKey, found: string): string {
+  return `${describeKey(key)} would tie ${found} to rows here that are not this workspace's; if those are the rows meant, list the column in the table's acceptOtherWorkspaces`;
+}
+
+export function explainMissing(key: ForeignKey, found: string): string {
+  return `${describeKey(key)} points from ${found} at rows that this database lacks; add them to ${key.to.table.name} first`;
+}
+
+/** What lets in old rows that point at nothing along a key that is NOT VALID. */
+export function explainOrphans({ load }: Approach): string {
+  return load.cycle.every(canBeQuiet)
+    ? `a restore or a move brings such rows back once you ${replicaGrant}`
+    : "mend such rows where they come from, or drop the key until they are in";
 }
 
 function isLoaded({ layout }: Setting, { to }: ForeignKey): boolean {
@@ -91,13 +113,15 @@ function isLoaded({ layout }: Setting, { to }: ForeignKey): boolean {
 }
 
 function notOurs(found: string): string {
-  return `The export has ${found} that would not be this workspace's`;
+  return `The copy has ${found} that would not be this workspace's`;
 }
 
 /** The rows that are not the workspace's. Unless the table `isSelfEvident`, ask once all that its route passes is loaded. */
-export function foreignSearch({ workspaceId, isMove }: Setting, scratch: Scratch): Search {
+export function foreignSearch({ workspaceId, choices }: Setting, scratch: Scratch): Search {
   // A move also brings the rows under a user who was the workspace's alone on the source, and is shared here.
-  const ours = belongs(scratch.load.binding, other, workspaceId, { scope: isMove ? "reached" : "exported" });
+  const ours = belongs(scratch.load.binding, other, workspaceId, {
+    scope: choices.purpose === "move" ? "reached" : "exported",
+  });
   const why =
     scratch.load.binding.route.kind === "ownedBy"
       ? ", since no row that is loaded owns it; was its owners' table skipped?"
@@ -129,38 +153,40 @@ export function ownershipSearches(setting: Setting, scratch: Scratch, together?:
     const explain = (found: string): string => explainNamesAnother(model, binding, found);
     searches.push(search(scratch, "other_workspace", namesAnother(model, binding, other, workspaceId), explain));
   }
-  for (const key of binding.table.outgoing.filter(({ from }) => isGiven(load, from))) {
+  for (const key of binding.table.outgoing.filter(({ from }) => isKnown(scratch, from.columns))) {
     const target = targetOf(setting, key);
     if (target === undefined || (together === undefined && mayBeShared(target) && isLoaded(setting, key))) continue;
     const exported = mayBeShared(target) ? together?.find((each) => each.load.binding === target) : undefined;
     const strays = allOf([
-      hits(setting, key, sql.fragment`(${mayBePointedAt(binding, key, target, workspaceId)}) is not true`),
+      isStray(setting, binding, key),
       exported ? sql.fragment`not ${hits(setting, key, always, exported)}` : always,
     ]);
-    const explain = (found: string): string =>
-      `${describeKey(key)} would tie ${found} to rows here that are not this workspace's; if those are the rows meant, list the column in the table's acceptOtherWorkspaces`;
-    searches.push(search(scratch, "other_workspace", strays, explain));
+    searches.push(search(scratch, "other_workspace", strays, (found) => explainStrays(key, found)));
   }
   return searches;
 }
 
-/** The rows that point at one that the database lacks, in a table that the export has nothing for. */
+/**
+ * The rows that point at one that the database lacks, in a table that the export has nothing for. Along a key that is MATCH
+ * FULL, also those that have only part of it.
+ */
 export function missingSearches(setting: Setting, scratch: Scratch): Search[] {
   return scratch.load.binding.table.outgoing
-    .filter((key) => isEnforced(key) && isGiven(scratch.load, key.from) && !isLoaded(setting, key))
-    .map((key) =>
-      search(
+    .filter((key) => key.from.partition === null && key.weakness === null && isKnown(scratch, key.from.columns))
+    .filter((key) => !admitsOrphans(setting, scratch, key) && (key.matchFull || !isLoaded(setting, key)))
+    .map((key) => {
+      const isThere = isLoaded(setting, key) ? isSet(key.from.columns) : hits(setting, key, always);
+      return search(
         scratch,
         "missing_shared_row",
-        sql.fragment`${isSet(key.from.columns)} and not ${hits(setting, key, always)}`,
-        (found) =>
-          `${describeKey(key)} points from ${found} at rows that this database lacks; add them to ${key.to.table.name} first`,
-      ),
-    );
+        breaksKey(key, isThere),
+        (found) => explainMissing(key, found) + ifUnvalidated(scratch, key),
+      );
+    });
 }
 
-function isEnforced({ from, weakness }: ForeignKey): boolean {
-  return from.partition === null && weakness === null;
+function ifUnvalidated(approach: Approach, { name }: ForeignKey): string {
+  return approach.facts.unvalidatedKeys.includes(name) ? `. It is NOT VALID, and ${explainOrphans(approach)}` : "";
 }
 
 /** True for the rows under a shared row that the database has, and that is not this workspace's alone. */
@@ -193,13 +219,14 @@ export async function removeKept(tx: Transaction, setting: Setting, scratch: Scr
   const ties = route.kind === "through" ? route.key.from.columns : [];
   const sameParent = allOf(ties.map((tie) => sql.fragment`${field(row, tie)} ${equals(tie)} ${field(other, tie)}`));
   const namesakes = load.key.length > 0 ? [hasNamesake(load, sameParent)] : [];
-  const kept = route.kind === "through" && !setting.isMove ? isUnderOthers(setting, load.binding) : namesakes;
+  const kept =
+    route.kind === "through" && setting.choices.purpose !== "move" ? isUnderOthers(setting, load.binding) : namesakes;
   return (await removeWhere(tx, scratch, anyOf(kept))).rows;
 }
 
 /** For a scratch table without the rows that are already there: those that something else is in the way of. */
-export function conflictSearches(setting: Setting, scratch: Scratch, facts: InsertFacts): Search[] {
-  const { binding, columns } = scratch.load;
+export function conflictSearches(setting: Setting, scratch: Scratch, isKeyFree: boolean): Search[] {
+  const { binding } = scratch.load;
   const root = sharedRoot(binding).table.name;
   const orKeep = `if the same key is the same thing in ${root}, keep this database's rows with --keep-shared ${root}`;
   const change = "change or delete one of each pair";
@@ -208,37 +235,36 @@ export function conflictSearches(setting: Setting, scratch: Scratch, facts: Inse
     ? orChange
     : "erase the workspace's copy here if they are its own, or else give them other keys";
 
-  const taken = facts.uniqueIndexes
-    .filter((index) => index.columns.every((name) => columns.some((column) => column.name === name)))
-    .map((index) => {
-      // The index's SQL names its columns bare, so each use of it reads the nearest table.
-      const [values, applies] = [index.expressions.map(fromCatalog), fromCatalog(index.predicate)];
-      const names = values.map((_, at) => sql.identifier([`tenure_key_${at}`]));
-      const named = values.map((value, at) => sql.fragment`${value} as ${names[at] as SqlToken}`);
-      // OFFSET keeps it to one probe of the index for each row. Citus can search many shards only by a plain join.
-      const probe = binding.table.sharding ? sql.fragment`` : sql.fragment`offset 0`;
-      const rows = (): Sql => sql.fragment`
-        from (select ctid, *, ${list(named)} from ${source(scratch.table, other)} where ${applies} offset 0) ${sql.identifier([other])},
-             lateral (select 1 from ${source(binding, row)}
-                      where ${withinShard(binding, setting.workspaceId)} and ${applies} and (${list(values)}) = (${list(names)}) ${probe}) tenure_taken`;
-      const explain = (found: string): string => `Other rows here have the ${index.name} of ${found}; ${fix}`;
-      return { ...search(scratch, "key_taken", always, explain), rows };
-    });
-  const intruding = (binding.declaration.exportShared || setting.isMove ? [] : isUnderOthers(setting, binding)).map(
-    (condition) =>
-      search(
-        scratch,
-        "other_workspace",
-        condition,
-        (found) => `The export would add ${found} under rows that others have here; ${orKeep}`,
-      ),
+  const keyNames = scratch.load.key.map(({ name }) => name);
+  const taken = scratch.facts.uniqueIndexes
+    .filter((index) => knowsAll(scratch, index.columns) && !(isKeyFree && isOn(index, keyNames)))
+    .map((index) => collisionSearch(setting, scratch, index, "waiting", fix));
+  // A backup has such rows unasked. One that is gone now, such as a user's revoked key, was not taken by an erasure.
+  const { purpose = "export" } = setting.choices;
+  const mayAdd = purpose === "move" || (purpose === "export" && binding.declaration.exportShared);
+  const intruding = (mayAdd ? [] : isUnderOthers(setting, binding)).map((condition) =>
+    search(
+      scratch,
+      "other_workspace",
+      condition,
+      (found) => `The copy would add ${found} under rows that others have here; ${orKeep}`,
+    ),
   );
-  return [...taken, ...intruding];
-}
-
-/** SQL that PostgreSQL itself wrote. Nothing from an export or a request may come here. */
-function fromCatalog(text: string): Sql {
-  return sql.fragment(Object.assign([text], { raw: Object.freeze([text]) }));
+  const unfit = unvalidatedChecks(scratch)
+    .filter((check) => !check.readsOthers && !isLifted(setting, scratch, check))
+    .map((check) =>
+      search(scratch, "not_valid", breaksCheck(check), (found) => explainBrokenCheck(scratch, check, found)),
+    );
+  const bounds = binding.table.kind === "partitioned" ? partitionBoundsOf(scratch) : null;
+  const homeless = (bounds === null ? [] : [bounds]).map((text) =>
+    search(
+      scratch,
+      "no_partition",
+      sql.fragment`(${fromCatalog(text)}) is not true`,
+      (found) => `No partition takes ${found}; create one that does`,
+    ),
+  );
+  return [...taken, ...intruding, ...unfit, ...homeless];
 }
 
 /** True if a row points at one of its own table that is neither there yet nor in the scratch table. */
@@ -253,18 +279,6 @@ export function needsLaterRows(tx: Transaction, setting: Setting, scratch: Scrat
   return tx.oneFirst(typed<{ found: boolean }>`select ${anyOf(searches)} as found`);
 }
 
-/** True if equal keys have the same text, so that their hashes can be matched. PostgreSQL checks the others as they load. */
-function isHashable(key: ForeignKey): boolean {
-  const familyOf = ({ type, deterministic }: Column): string | undefined =>
-    deterministic ? /^(int(?=[248]$)|uuid$|text$)/.exec(type.replace(/^varchar$/, "text"))?.[0] : undefined;
-  return (
-    isEnforced(key) &&
-    key.from.columns.every(
-      (column, at) => familyOf(column) && familyOf(column) === familyOf(key.to.columns[at] as Column),
-    )
-  );
-}
-
 export async function keySets(
   tx: Transaction,
   setting: Setting,
@@ -275,7 +289,7 @@ export async function keySets(
   const nameOf = ({ to }: ForeignKey): string => JSON.stringify([to.table.name, ...to.columns.map(({ name }) => name)]);
   const isMatched = (key: ForeignKey): boolean => {
     const [from, to] = [key.from, key.to].map((end) => setting.layout.loads.get(end.table));
-    return from !== undefined && to !== undefined && isGiven(from, key.from) && isGiven(to, key.to) && isHashable(key);
+    return Boolean(from?.records) && to !== undefined && isGiven(to, key.to) && isHashable(key);
   };
   const hashesOf = (columns: readonly Column[], condition: Sql): Promise<Buffer> =>
     tx.oneFirst(typed<{ hashes: Buffer }>`
@@ -286,10 +300,19 @@ export async function keySets(
   const sets: Record<"has" | "needs", KeySet[]> = { has: [], needs: [] };
   for (const [name, key] of new Map(table.incoming.filter(isMatched).map((each) => [nameOf(each), each])))
     sets.has.push({ name, hashes: await hashesOf(key.to.columns, always), foreignKey: "" });
-  for (const key of table.outgoing.filter(isMatched)) {
+  for (const key of table.outgoing.filter((each) => isMatched(each) && isKnown(scratch, each.from.columns))) {
     const usable = mayBePointedAt(load.binding, key, targetOf(setting, key) as Binding, setting.workspaceId);
-    const hashes = await hashesOf(key.from.columns, sql.fragment`not ${hits(setting, key, usable)}`);
-    sets.needs.push({ name: nameOf(key), hashes, foreignKey: describeKey(key) });
+    const isNeeded = admitsOrphans(setting, scratch, key)
+      ? isStray(setting, load.binding, key)
+      : sql.fragment`not ${hits(setting, key, usable)}`;
+    const advice = scratch.facts.unvalidatedKeys.includes(key.name)
+      ? `, which is NOT VALID (${explainOrphans(scratch)}),`
+      : "";
+    sets.needs.push({
+      name: nameOf(key),
+      hashes: await hashesOf(key.from.columns, isNeeded),
+      foreignKey: describeKey(key) + advice,
+    });
   }
   return sets;
 }

@@ -7,16 +7,17 @@ import { sqlStateOf } from "../../../libs/shared/database/outage.ts";
 import { typed } from "../../../libs/shared/database/statements.ts";
 import { failedPrecondition, messageOf } from "../../../libs/shared/errors.ts";
 import type { Column, Table } from "../catalog/catalog.ts";
-import { allOf, always, equals, field, list, other, row, source, type Sql } from "../catalog/table-sql.ts";
+import { hasBuiltInOrder } from "../catalog/keyset.ts";
+import { allOf, always, equals, field, list, other, row, source, type Sql, valueFor } from "../catalog/table-sql.ts";
 import { countOf, tally } from "../catalog/tally.ts";
 import type { Binding } from "../participants/model.ts";
 import { belongs, inShard, isInOneShard, mayBeShared } from "../participants/ownership.ts";
+import type { Approach } from "./approach.ts";
 import { type Digest, exactRow, selectDigest } from "./digest.ts";
 import type { Load, SourcePart } from "./layout.ts";
 import { type ImportContext, invalidExport, readPart } from "./source.ts";
 
-export interface Scratch {
-  load: Load;
+export interface Scratch extends Approach {
   /** The temporary table. It has the real one's name, for messages. */
   table: Table;
   /** Those that have been read into it, in order. */
@@ -25,19 +26,39 @@ export interface Scratch {
 
 /** PostgreSQL gathers a statement's records in memory, and on disk beyond `work_mem`. */
 const chunkBytes = 1024 * 1024;
+const fewRows = 1000;
 const [lineBreak, comma] = [0x0a, 0x2c];
 
-/** It lasts until the transaction ends. `number` tells it from the transaction's others. */
-export async function createScratch(tx: Transaction, load: Load, number = 0): Promise<Scratch> {
+export function isKnown({ known }: Approach, columns: readonly Column[]): boolean {
+  return columns.every((column) => known.includes(column));
+}
+
+/** `isKnown`, by name. */
+export function knowsAll({ known }: Approach, names: readonly string[]): boolean {
+  return names.every((name) => known.some((column) => column.name === name));
+}
+
+/**
+ * It has the columns that are `known`, and lasts until the transaction ends. `number` tells it from the transaction's
+ * others. A check that is NOT VALID is left to `unvalidated.ts`, and one that reads other tables to the real insert.
+ */
+export async function createScratch(tx: Transaction, approach: Approach, number = 0): Promise<Scratch> {
+  const { load, facts, known } = approach;
   const { table: real, largeObjects } = load.binding;
   const path = ["pg_temp", `tenure_import_${number}`] as const;
-  const changes = real.columns.flatMap((column) => {
-    const name = sql.identifier([column.name]);
-    if (!load.columns.includes(column)) return sql.fragment`drop column ${name}`;
-    return largeObjects.includes(column) ? [sql.fragment`drop column ${name}`, sql.fragment`add ${name} bytea`] : [];
-  });
+  const changes = [
+    ...facts.checks
+      .filter(({ isValid, readsOthers }) => !isValid || readsOthers)
+      .map(({ name }) => sql.fragment`drop constraint if exists ${sql.identifier([name])}`),
+    ...real.columns.flatMap((column) => {
+      const name = sql.identifier([column.name]);
+      if (!known.includes(column)) return sql.fragment`drop column ${name}`;
+      return largeObjects.includes(column) ? [sql.fragment`drop column ${name}`, sql.fragment`add ${name} bytea`] : [];
+    }),
+  ];
   await tx.query(sql.unsafe`
-    create temporary table ${sql.identifier(path)} (like ${sql.identifier(real.path)} including constraints) on commit drop`);
+    create temporary table ${sql.identifier(path)} (like ${sql.identifier(real.path)} including constraints including defaults)
+    on commit drop`);
   if (changes.length > 0) await tx.query(sql.unsafe`alter table ${sql.identifier(path)} ${list(changes)}`);
   // Rows that go in together are looked for by the keys between them.
   const targets = real.incoming.filter(
@@ -53,7 +74,15 @@ export async function createScratch(tx: Transaction, load: Load, number = 0): Pr
   const indexes = real.indexes.filter(({ columns }) =>
     columns.every((each) => load.columns.some(({ name }) => name === each)),
   );
-  return { load, parts: [], table: { ...real, path, kind: "table", partitions: [], indexes, sharding: undefined } };
+  return {
+    ...approach,
+    parts: [],
+    table: { ...real, path, kind: "table", partitions: [], indexes, sharding: undefined },
+  };
+}
+
+export async function dropScratches(tx: Transaction, scratches: readonly Scratch[]): Promise<void> {
+  await tx.query(sql.unsafe`drop table ${list(scratches.map(({ table }) => sql.identifier(table.path)))}`);
 }
 
 /** The records go to PostgreSQL as bound JSON, which it reads with each column's own input function. */
@@ -63,10 +92,13 @@ export async function addPart(
   scratch: Scratch,
   part: SourcePart,
 ): Promise<void> {
-  const { columns } = scratch.load;
+  const { columns, values: given } = scratch.load;
   const set = new Map(Object.entries(part.rule.set?.(sql.identifier([row])) ?? {}));
-  const fields = part.from.table.columns.map((column) => readField(part.from, column));
+  const fields = part.from.table.columns.map((column) => readField(part, column));
+  const shapes = fields.flatMap(({ shape }) => shape ?? []);
   const values = columns.map((column) => {
+    const text = given.get(column);
+    if (text !== undefined) return valueFor(column, text);
     const isField = part.from.table.columns.some(({ name }) => name === column.name);
     return set.get(column.name) ?? (isField ? field(row, column) : sql.fragment`null`);
   });
@@ -85,7 +117,7 @@ export async function addPart(
       insert into ${sql.identifier(scratch.table.path)} (${namesOf(columns)})
       select ${list(values)}
       from (select ${list(fields.map(({ value }) => value))}
-            from json_to_recordset(${json}) tenure_record (${list(fields.map(({ shape }) => shape))})) ${sql.identifier([row])}`);
+            from json_to_recordset(${json}) tenure_record (${list(shapes)})) ${sql.identifier([row])}`);
     records += (await inserting.catch((error: unknown) => refuseValue(scratch, part, error))).rowCount;
     start = end + 1;
   }
@@ -95,23 +127,34 @@ export async function addPart(
 }
 
 /** The type has no length, so a value that is too long is refused when it is stored, and not cut short. */
-function readField({ largeObjects }: Binding, column: Column): { shape: Sql; value: Sql } {
+function readField({ from, fields }: SourcePart, column: Column): { shape?: Sql; value: Sql } {
   const name = sql.identifier([column.name]);
-  const type = sql.identifier(largeObjects.includes(column) ? ["bytea"] : [column.typeSchema, column.type]);
+  const type = sql.identifier(from.largeObjects.includes(column) ? ["bytea"] : [column.typeSchema, column.type]);
+  const exported = fields.find((each) => each.name === column.name);
+  if (exported === undefined) return { value: sql.fragment`null::${type} as ${name}` };
+  const stored = sql.identifier([exported.field]);
   // JSON is exported as a string of its text, which a field of that type would take for a JSON string.
   const isText = column.element !== null || /^jsonb?$/.test(column.type);
   const readAs = !isText ? type : column.element === null ? sql.fragment`text` : sql.fragment`text[]`;
-  return { shape: sql.fragment`${name} ${readAs}`, value: sql.fragment`tenure_record.${name}::${type} as ${name}` };
+  return { shape: sql.fragment`${stored} ${readAs}`, value: sql.fragment`tenure_record.${stored}::${type} as ${name}` };
 }
 
 /** The cause is left out, and the value from the message, since either would put the workspace's data in a log. */
-function refuseValue({ table }: Scratch, part: SourcePart, error: unknown): never {
+function refuseValue({ table, load, facts }: Scratch, part: SourcePart, error: unknown): never {
   const state = sqlStateOf(error) ?? "";
   if (!/^(2[23]|54001)/.test(state)) throw error;
+  const check = facts.checks.find(({ name }) => name === (error as { constraint?: string }).constraint);
+  const lacking = check?.columns.filter((name) => !load.columns.some((column) => column.name === name)) ?? [];
+  if (lacking.length > 0) {
+    const flags = lacking.map((name) => `--set ${table.name}.${name}=VALUE`).join(" ");
+    const message = `${table.name}: the copy lacks ${lacking.join(", ")}, without which the constraint ${check?.name} refuses its rows; add ${flags}`;
+    throw failedPrecondition("omitted_column", message);
+  }
   const said = state.startsWith("23")
     ? messageOf(error).replace(` relation "${table.path[1]}"`, " the table")
     : messageOf(error).replace(/".*"/s, "...");
-  throw invalidExport(`${part.key} has a record that does not fit ${table.name}: ${said}`);
+  const withValues = load.columns.some((column) => load.values.has(column)) ? ", with the values of --set," : "";
+  throw invalidExport(`${part.key} has a record that${withValues} does not fit ${table.name}: ${said}`);
 }
 
 function namesOf(columns: readonly Column[]): Sql {
@@ -161,6 +204,26 @@ function sameValues({ binding, compared }: Load): Sql {
 export function hasNamesake(load: Load, condition: Sql): Sql {
   // OFFSET keeps it to one probe of the index for each row, where a join might read the whole table for each part.
   return sql.fragment`exists (select from ${source(load.binding, row)} where ${sameKey(load)} and ${condition} offset 0)`;
+}
+
+/**
+ * True if it is quick to see that no real row has a scratch row's key, which saves looking each one up. A part is in the
+ * order of its keys, so the real rows between its first and its last are often few enough to be read in one go.
+ */
+export async function areKeysFree(tx: Transaction, { load, table, parts }: Scratch): Promise<boolean> {
+  const records = parts.reduce((total, part) => total + part.records, 0);
+  if (records < fewRows || load.binding.table.sharding !== undefined || !hasBuiltInOrder(load.key)) return false;
+  const [key, most] = [namesOf(load.key), 4 * records];
+  const backwards = list(load.key.map(({ name }) => sql.fragment`${sql.identifier([name])} desc`));
+  const given = sql.fragment`select ${key} from ${source(table, other)}`;
+  // Whatever the statistics say, INTERSECT reads each side once, as a join need not.
+  return tx.oneFirst(typed<{ free: boolean }>`
+    with nearby as materialized (
+      select ${key} from ${source(load.binding, row)}
+      where (${key}) >= (${given} order by ${key} limit 1) and (${key}) <= (${given} order by ${backwards} limit 1)
+      order by ${key} limit ${most})
+    select case (select count(*) from nearby) when 0 then true when ${most} then false
+                else not exists (table nearby intersect ${given}) end as free`);
 }
 
 /** True if a real row is the same as the scratch row, and meets the condition. */

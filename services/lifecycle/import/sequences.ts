@@ -11,8 +11,8 @@ import { field, row, source, type Sql } from "../catalog/table-sql.ts";
 import { requireStanding } from "../move/move.ts";
 import { obstacle, type Obstacle } from "../preflight/obstacles.ts";
 import { readWorkspace, type StepContext } from "../steps/step.ts";
-import { type DrawnSequence, type InsertFacts, readInsertFacts, sequencesOf } from "./insert-facts.ts";
-import type { Load } from "./layout.ts";
+import { type Approach, sequencesOf } from "./approach.ts";
+import { type DrawnSequence, readInsertFacts } from "./insert-facts.ts";
 import type { Scratch } from "./scratch.ts";
 
 export interface SequenceKey {
@@ -78,14 +78,10 @@ function numberIn(column: Column, sequence: DrawnSequence, [before, after]: [str
 }
 
 /** For each sequence, the furthest of the rows' numbers that it could still give. */
-export async function keysAhead(
-  tx: Transaction,
-  { load, table }: Scratch,
-  facts: InsertFacts,
-  told: LastDrawn,
-): Promise<SequenceKey[]> {
+export async function keysAhead(tx: Transaction, scratch: Scratch, told: LastDrawn): Promise<SequenceKey[]> {
+  const { load, table } = scratch;
   const keys: SequenceKey[] = [];
-  for (const sequence of sequencesOf(load, facts)) {
+  for (const sequence of sequencesOf(scratch)) {
     const [column, around] = [load.columns.find(({ name }) => name === sequence.column), textAround(sequence)];
     const numbers =
       column && around
@@ -117,17 +113,17 @@ export async function keysAhead(
 }
 
 /** Where the rows do not show their numbers, somebody must say how far the sequence had come. */
-export function sequenceObstacles(load: Load, facts: InsertFacts, told: LastDrawn): Obstacle[] {
-  return sequencesOf(load, facts)
+export function sequenceObstacles(approach: Approach, told: LastDrawn): Obstacle[] {
+  return sequencesOf(approach)
     .filter((sequence) => textAround(sequence) === undefined && !Object.hasOwn(told, nameOf(sequence)))
     .map((sequence) => {
       const user = sequence.column === "" ? "a trigger" : sequence.column;
-      const message = `${load.binding.table.name}: ${user} draws from ${nameOf(sequence)}, and the rows do not show which numbers they got; read its last_value where they come from, and add --sequence ${nameOf(sequence)}=NUMBER`;
+      const message = `${approach.load.binding.table.name}: ${user} draws from ${nameOf(sequence)}, and the rows do not show which numbers they got; read its last_value where they come from, and add --sequence ${nameOf(sequence)}=NUMBER`;
       return obstacle("sequence_unknown", message);
     });
 }
 
-/** For the source of a move: where those sequences stand. One that the role may not read is left for the mover to give. */
+/** For a backup or a move: where those sequences stand. One that the role may not read is left for the caller to give. */
 export async function lastDrawn(tx: Transaction, tables: readonly Table[]): Promise<LastDrawn> {
   const drawn: Record<string, bigint> = {};
   for (const sequence of (await readInsertFacts(tx, tables)).flatMap(({ sequences }) => sequences)) {

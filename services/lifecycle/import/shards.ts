@@ -10,6 +10,7 @@ import { isInOneShard } from "../participants/ownership.ts";
 import { obstacle, type Obstacle } from "../preflight/obstacles.ts";
 import { orderBy, type Ordering, type Precedence } from "../purge/order.ts";
 import { linkOf } from "../purge/plan.ts";
+import { isAccepted, type Setting } from "./approach.ts";
 import type { Load } from "./layout.ts";
 import { besideReal, insertOf, sameKey, type Scratch, withinShard } from "./scratch.ts";
 
@@ -17,7 +18,7 @@ import { besideReal, insertOf, sameKey, type Scratch, withinShard } from "./scra
  * Keys that could be checked only by following each row to a shard of its own, cycles that `insertInTurn` cannot open, and
  * triggers that it may fire.
  */
-export function shardObstacles(model: Model, load: Load): Obstacle[] {
+export function shardObstacles({ model, imports }: Setting, load: Load): Obstacle[] {
   const { binding, cycle } = load;
   const { table, declaration } = binding;
   const keys = table.outgoing.filter(({ to }) => {
@@ -43,11 +44,11 @@ export function shardObstacles(model: Model, load: Load): Obstacle[] {
       ),
     ),
     ...triggers
-      .filter((name) => !declaration.acceptTriggers?.includes(name))
+      .filter((name) => !declaration.acceptTriggers?.includes(name) && !isAccepted(imports, table, name))
       .map((name) =>
         obstacle(
           "insert_trigger",
-          `The trigger ${name} on ${table.name} may fire, since on Citus a cycle of keys is closed by an update; if it then changes nothing and sends nothing, add it to the table's acceptTriggers`,
+          `The trigger ${name} on ${table.name} may fire, since on Citus a cycle of keys is closed by an update; if it then changes nothing and sends nothing, add it to the config's imports.acceptTriggers`,
         ),
       ),
   ];

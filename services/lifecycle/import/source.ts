@@ -8,16 +8,32 @@ import { failedPrecondition, TenureError } from "../../../libs/shared/errors.ts"
 import type { SchedulerTransfer } from "../../../libs/shared/participant.ts";
 import type { Part } from "../export/export.ts";
 import { partBytes } from "../export/part-writer.ts";
+import type { LeftOut } from "../export/plan-export.ts";
+import { recordParticipant } from "../participants/model.ts";
+import { isBackupObject } from "../staging/encryption.ts";
+import type { WithPurpose } from "../staging/purpose.ts";
 import { type Destination, isInnerPath, type StagingFolder } from "../staging/staging.ts";
 import type { StepContext } from "../steps/step.ts";
 
-export interface ImportSource extends Destination {
+/** What the caller has decided about a load. */
+export interface ImportChoices extends WithPurpose {
+  /** Datasets that are not to be loaded. */
+  skip?: string[];
+  /** Shared or `ownedBy` tables in which a row with the same key is the same thing. The database's row is kept, even if it differs. */
+  keepShared?: string[];
+  /** By `schema.name`, the last number that a sequence gave where the rows come from, if they do not show it. */
+  sequences?: Record<string, bigint>;
+  /** Tables, and columns as `schema.table.column`, that an export lacks and the workspace can do without. */
+  acceptLosses?: string[];
+  /** By `schema.table.column`, the text of a value for each row in a column that the copy lacks. */
+  values?: Record<string, string>;
+  /** Lets old rows past a CHECK that is NOT VALID. It is dropped and added again in their transaction, which locks the table. */
+  liftChecks?: boolean;
+}
+
+export interface ImportSource extends Destination, ImportChoices {
   /** From the plan. With it, a step need not read the manifest again. */
   manifestSha256?: string;
-  skip?: string[];
-  keepShared?: string[];
-  /** By name, the last number that a sequence gave where the rows come from. */
-  sequences?: Record<string, bigint>;
 }
 
 /** What every step of an import is given. */
@@ -25,10 +41,6 @@ export interface ImportContext extends StepContext {
   source: ImportSource;
   folder: StagingFolder;
   scheduler: SchedulerTransfer;
-}
-
-export function isMove({ source }: ImportContext): boolean {
-  return Boolean(source.moveKey?.length);
 }
 
 const manifestBytes = 64 * 2 ** 20;
@@ -40,6 +52,7 @@ const datasetSchema = z.object({
   name,
   /** Manifests of 0.1.0 list none. */
   columns: z.array(z.object({ name, type: name, filledBy: name, largeObject: z.boolean() })).optional(),
+  primaryKey: z.array(name).default([]),
   records: count,
   parts: z.array(z.object({ key: z.string().max(2000), records: count.min(1), bytes: count, sha256: name })),
 });
@@ -63,25 +76,58 @@ const manifestSchema = z.object({
       }),
     )
     .default([]),
-  leftOut: z.array(z.object({ dataset: name, what: name, column: name, keys: z.array(name) })).default([]),
+  leftOut: z.array(z.object({ dataset: name, what: name, column: name, keys: z.array(name) })).optional(),
+  /** Only a backup lists any. */
+  sequences: z
+    .record(
+      name,
+      z
+        .string()
+        .regex(/^-?\d{1,19}$/)
+        .transform(BigInt),
+    )
+    .default({}),
 });
 
-export type ExportedDataset = z.output<typeof datasetSchema>;
+export interface ExportedColumn {
+  /** As the table has it today. */
+  name: string;
+  /** As the records have it. */
+  field: string;
+  /** Undefined where the manifest does not say. */
+  type?: string;
+  filledBy?: string;
+  largeObject: boolean;
+}
+
+export interface ExportedDataset extends Omit<z.output<typeof datasetSchema>, "columns"> {
+  columns: ExportedColumn[];
+}
 
 /** Its parts' keys are given from the manifest's folder, wherever the export was first staged. */
-export type ReadManifest = z.output<typeof manifestSchema> & { sha256: string };
+export interface ReadManifest
+  extends Pick<z.output<typeof manifestSchema>, "workspaceId" | "sharedRows" | "sequences"> {
+  sha256: string;
+  datasets: ExportedDataset[];
+  leftOut: LeftOut[];
+  /** False for a manifest of 0.1.0. */
+  listsLeftOut: boolean;
+}
 
 export async function readManifest(context: ImportContext): Promise<ReadManifest> {
   const { folder, source, signal } = context;
   const body = await folder.get("manifest.json", manifestBytes, signal);
   if (body === undefined) {
-    const fix = isMove(context)
-      ? "give both lifecycle services the same TENURE_STAGING_URL and bucket"
-      : "name the folder that has it; an export without one is incomplete";
+    const fix =
+      source.purpose === "move"
+        ? "give both lifecycle services the same TENURE_STAGING_URL and bucket"
+        : `name the folder that has it; ${source.purpose === "backup" ? "a backup" : "an export"} without one is incomplete`;
     const message = `prefix: there is no ${source.bucket}/${folder.prefix}/manifest.json; ${fix}`;
     throw new TenureError("not_found", "export_not_found", message, { field: "prefix" });
   }
   if (body.length > manifestBytes) throw invalidExport("manifest.json is larger than 64 MiB");
+  if (isBackupObject(body))
+    throw invalidExport(`${folder.prefix} is a backup; load it with \`tenure workspace restore\` and its --key-file`);
   const sha256 = hash("sha256", body);
   if (source.manifestSha256 && source.manifestSha256 !== sha256)
     throw failedPrecondition("bad_checksum", "manifest.json has changed since the import began; start it again");
@@ -101,7 +147,22 @@ export async function readManifest(context: ImportContext): Promise<ReadManifest
       part.key = part.key.slice(manifest.prefix.length + 1);
     }
   }
-  return { ...manifest, sha256 };
+
+  const datasets: ExportedDataset[] = [];
+  for (const dataset of manifest.datasets) {
+    // No other step reads the record's parts, and a backup is not to pass for sound with any byte changed.
+    if (source.purpose === "backup" && dataset.participant === recordParticipant)
+      for (const part of dataset.parts) await readPart(context, part);
+    const columns = dataset.columns ?? (await columnsIn(context, dataset));
+    datasets.push({ ...dataset, columns: columns.map((column) => ({ ...column, field: column.name })) });
+  }
+  return {
+    ...manifest,
+    sha256,
+    datasets,
+    leftOut: manifest.leftOut ?? [],
+    listsLeftOut: manifest.leftOut !== undefined,
+  };
 }
 
 /** The part's lines, once its checksum has been confirmed. */
@@ -117,7 +178,7 @@ export async function readPart({ folder, maxRowBytes, signal }: ImportContext, p
   const body = await folder.get(part.key, part.bytes, signal);
   if (body === undefined || hash("sha256", body) !== part.sha256) {
     const fault = body === undefined ? "is missing" : "does not have the SHA-256 that the manifest gives";
-    throw failedPrecondition("bad_checksum", `${part.key} ${fault}; copy the export again`);
+    throw failedPrecondition("bad_checksum", `${part.key} ${fault}; copy it again`);
   }
   // Gzip ends with the inflated size. It is not trusted, but with room for that much nothing has to be copied.
   const chunkSize = Math.min(body.length < 4 ? 0 : body.readUInt32LE(body.length - 4), most) + 1024;
@@ -126,11 +187,16 @@ export async function readPart({ folder, maxRowBytes, signal }: ImportContext, p
   });
 }
 
-/** The fields of a part's first record, which stand in for the columns that an older manifest does not list. */
-export async function fieldsOf(context: ImportContext, part: Part): Promise<string[]> {
+/** The fields of a table's first record, which stand in for the columns that an older manifest does not list. */
+async function columnsIn(
+  context: ImportContext,
+  { name: dataset, parts: [part] }: z.output<typeof datasetSchema>,
+): Promise<Omit<ExportedColumn, "field">[]> {
+  if (part === undefined || !dataset.includes(".") || context.source.skip?.includes(dataset)) return [];
   const lines = await readPart(context, part);
   const end = lines.indexOf("\n");
-  return Object.keys(parseJson(end === -1 ? lines : lines.subarray(0, end), part.key) ?? {});
+  const fields = Object.keys(parseJson(end === -1 ? lines : lines.subarray(0, end), part.key) ?? {});
+  return fields.map((field) => ({ name: field, largeObject: false }));
 }
 
 function parseJson(text: Buffer, what: string): unknown {

@@ -33,6 +33,8 @@ export interface MoveReader {
 
 /** In `erased`, for when the erasure's own triggers may have written to any table. */
 const everyTable = "*";
+/** In `erased`, for a copy that has arrived and whose erasure began as a spare one's. */
+const asSpare = "spare";
 
 /** The copy that one transaction of an erasure works on. */
 export class ErasedCopy {
@@ -114,10 +116,22 @@ export class ErasedCopy {
         ...(copy ? [] : [obstacle("copy_unconfirmed", unconfirmed)]),
       ];
     }
-    const hooked = this.#isWholeImport && !copy ? await this.#hookedTables(() => always) : [];
+    const hooked = (this.#isWholeImport || move) && !copy ? await this.#hookedTables(() => always) : [];
     if (hooked.length === 0) return [];
+    if (move !== undefined) {
+      const message = `The workspace was moved here and has not been used since, so the source may still need what beforeDelete of ${hooked.join(", ")} would remove. To go back there, cancel the move first; or add --copy spare to leave that or, if no other database needs any of it, --copy only`;
+      return (await this.#mayNotLiveHere(move)) ? [obstacle("copy_unconfirmed", message)] : [];
+    }
     const message = `The workspace was imported, and its original may still need what beforeDelete of ${hooked.join(", ")} would remove; add --copy spare to leave that, or --copy only to remove it`;
     return [obstacle("copy_unconfirmed", message)];
+  }
+
+  /** The record no longer shows whether a copy that has arrived was ever active. Only a write or a run since does. */
+  async #mayNotLiveHere(move: StoredMove): Promise<boolean> {
+    if (move.erased !== null) return asSpare in move.erased;
+    const { tx, workspaceId } = this.#here;
+    if (await this.#reader.scheduler.hasRunSince(tx, workspaceId, move.time)) return false;
+    return (await changedSinceHandover(await this.#asMoved(), move)).length === 0;
   }
 
   /** Before the handover no table is known to be anywhere else. Only a source that was restored can be spare by then. */
@@ -174,6 +188,7 @@ export class ErasedCopy {
       withOwned(model.bindings, binding).some(({ accepted }) => accepted.length > 0);
     const erased = { ...this.#move.erased };
     for (const name of writesOthers ? [everyTable] : this.#goingWith(binding)) erased[name] = "begun";
+    if (this.#move.state === "arrived" && this.#isSpare) erased[asSpare] = "begun";
     if (mayBeLast && isPurged(binding)) {
       const left = await whereAny(tx, [binding], (each) => anyAwaiting(each, workspaceId));
       if (left.length === 0) erased[binding.table.name] = "emptied";

@@ -289,14 +289,14 @@ export async function forgetMove(tx: Transaction, model: Model, workspaceId: str
   await tx.query(sql.unsafe`delete from tenure.imports where workspace_id = ${workspaceId}`);
 }
 
-/** The declarations with nothing left out of an export. A dataset with its own reader is dropped, as no table takes it. */
+/** The declarations for a move or a backup, with nothing left out. A dataset with its own reader is dropped, as no table takes it. */
 export function movedDeclarations(declarations: Declarations, scheduler: SchedulerTransfer): Declarations {
   const nothingLeftOut = { omit: [], redact: {}, export: true, exportOnly: undefined, import: true };
   const whole = ({ tables }: Participant): Participant => ({
     tables: Object.fromEntries(
       Object.entries(tables).map(([name, table]) => [
         name,
-        // Where the config does not say, the mover must: `checkMove` lists such rows.
+        // Where the config does not say, a backup takes them, and a mover must say: `checkMove` lists such rows.
         {
           ...table,
           ...nothingLeftOut,

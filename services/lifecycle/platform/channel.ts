@@ -1,3 +1,4 @@
+import { inflateSync } from "node:zlib";
 import {
   create,
   type DescMessage,
@@ -117,7 +118,7 @@ function toTenureError(error: ServiceError, url: URL): TenureError {
   // grpc-js also says INTERNAL, or CANCELLED, for a stream that was cut. Only the service's own is final.
   if (message.startsWith("Internal error")) return failure("failed_precondition", "internal", message);
   const cause = message.replace(/\.? *Resolution note.*/s, "");
-  const fix = "start it, or check TENURE_LIFECYCLE_URL";
+  const fix = "start it, or check TENURE_LIFECYCLE_URL (`tenure serve` is on port 7420)";
   return failure(
     "unavailable",
     "service_unreachable",
@@ -136,5 +137,6 @@ function statusOf({ metadata, details }: ServiceError): { message: string; detai
     else if (number === 3) found.detail = anyUnpack(fromBinary(AnySchema, reader.bytes()), ErrorDetailSchema);
     else reader.skip(type);
   }
+  if (found.detail?.wholeMessage.length) found.message = inflateSync(found.detail.wholeMessage).toString();
   return found;
 }

@@ -2,7 +2,7 @@ import { setTimeout as delay } from "node:timers/promises";
 import { gzipSync } from "node:zlib";
 import type { DescMethod, Message, MessageInitShape, MessageShape } from "@bufbuild/protobuf";
 import { type Timestamp, timestampDate, timestampFromDate } from "@bufbuild/protobuf/wkt";
-import { invalidArgument, TenureError } from "../../../libs/shared/errors.ts";
+import { failedPrecondition, invalidArgument, TenureError } from "../../../libs/shared/errors.ts";
 import {
   type Digest as WireDigest,
   type InventoryResponse,
@@ -14,7 +14,9 @@ import type { ExportRequest, ExportResult } from "../export/export.ts";
 import type { ExportPlan, PlanRequest } from "../export/plan-export.ts";
 import type { Snapshot } from "../export/snapshot.ts";
 import type { Digest, DigestRequest } from "../import/digest.ts";
-import type { ImportPlan, Loaded, PartFindings, PartRequest } from "../import/import.ts";
+import type { Foresight } from "../import/foresee.ts";
+import type { ImportPlan, PartFindings, PartRequest } from "../import/import.ts";
+import type { Loaded, LoadRequest } from "../import/load.ts";
 import type { SequenceKey } from "../import/sequences.ts";
 import type { SharedRows } from "../import/shared-rows.ts";
 import type { ImportSource } from "../import/source.ts";
@@ -26,6 +28,7 @@ import type { PreflightRequest } from "../preflight/preflight.ts";
 import type { PurgeRequest, PurgeResult } from "../purge/purge.ts";
 import type { Receipt } from "../receipt/receipt.ts";
 import { wireOperations } from "../rpc/wire.ts";
+import type { WithPurpose } from "../staging/purpose.ts";
 import type { Destination } from "../staging/staging.ts";
 import type { Description, Operation } from "../steps/describe.ts";
 import type { Inventory, ParticipantInventory, WorkspaceState } from "../steps/inventory.ts";
@@ -40,7 +43,7 @@ export interface LifecycleClientOptions {
   token: string | (() => string | Promise<string>);
   /** PEM certificates to trust in place of Node's own. */
   ca?: Buffer;
-  /** The deadline of one call. Default 10 minutes. */
+  /** The deadline of one call. Default 10 minutes. One that loads every table at once has ten times as long. */
   timeoutMs?: number;
   /** How often to repeat a call that was `unavailable` or `aborted`, waiting 0.1 s and doubling to 5 s. Default 10. */
   retries?: number;
@@ -80,15 +83,15 @@ export interface LifecycleClient extends Disposable {
     { receipt: Receipt; inventories: ParticipantInventory[] }
   >;
   holdSnapshot(signal?: AbortSignal): Promise<HeldSnapshot>;
-  planExport: Method<WithDate<PlanRequest>, ExportPlan & { sharedRows: SharedRows[] }>;
-  reservePrefix: Method<Destination & { exportId: string }, void>;
+  planExport: Method<WithDate<PlanRequest>, ExportPlan & Foresight & { sharedRows: SharedRows[] }>;
+  reservePrefix: Method<{ bucket: string; prefix: string; exportId: string }, void>;
   export: Method<WithDate<ExportRequest>, ExportResult>;
   /** Returns the manifest's key. */
   stageManifest: Method<Destination & { workspaceId: string; manifest: string }, string>;
   planImport: Method<{ workspaceId: string; source: ImportSource }, ImportPlan>;
   checkImport: Method<PartRequest & { source: ImportSource }, PartFindings>;
   advanceSequences: Method<{ workspaceId: string; keys: SequenceKey[] }, void>;
-  import: Method<PartRequest & { source: ImportSource }, Loaded>;
+  import: Method<LoadRequest & { source: ImportSource }, Loaded>;
   digestTable: Method<DigestRequest, Digest>;
   /** `url` is this client's. */
   getMove: Method<{ workspaceId: string }, MoveSide & { url: string }>;
@@ -109,8 +112,11 @@ export function createLifecycleClient(options: LifecycleClientOptions): Lifecycl
     method: Rpc,
     request: MessageInitShape<Rpc["input"]>,
     signal: AbortSignal | undefined,
+    allowedMs = timeoutMs,
   ): Promise<MessageShape<Rpc["output"]>> {
-    return retrying(signal, (open, bearer) => open.call(method, request, { token: bearer, timeoutMs, signal }));
+    return retrying(signal, (open, bearer) =>
+      open.call(method, request, { token: bearer, timeoutMs: allowedMs, signal }),
+    );
   }
 
   async function retrying<Result>(
@@ -183,16 +189,17 @@ export function createLifecycleClient(options: LifecycleClientOptions): Lifecycl
     holdSnapshot: (signal) => retrying(signal, (open, bearer) => hold(open, bearer, signal)),
     async planExport(request, signal) {
       const createdBefore = request.createdBefore && timestampFromDate(request.createdBefore);
-      const { workspace, datasets, leftOut, sharedRows } = await call(
-        rpc.planExport,
-        { ...request, createdBefore },
-        signal,
+      const { workspace, datasets, leftOut, sharedRows, loadObstacles, sequences } = forPurpose(
+        request,
+        await call(rpc.planExport, { ...request, createdBefore }, signal),
       );
       return {
         workspace: plainState(workspace),
         datasets: datasets.map((dataset) => ({ ...withPlainRows(dataset), columns: dataset.columns.map(plain) })),
         leftOut: leftOut.map(plain),
         sharedRows: sharedRows.map(plain),
+        loadObstacles: loadObstacles.map(withPlainRows),
+        sequences,
       };
     },
     async reservePrefix(request, signal) {
@@ -200,10 +207,9 @@ export function createLifecycleClient(options: LifecycleClientOptions): Lifecycl
     },
     async export(request, signal) {
       const createdBefore = request.createdBefore && timestampFromDate(request.createdBefore);
-      const { workspace, part, cursor, done, nextRange } = await call(
-        rpc.export,
-        { ...request, createdBefore },
-        signal,
+      const { workspace, part, cursor, done, nextRange } = forPurpose(
+        request,
+        await call(rpc.export, { ...request, createdBefore }, signal),
       );
       return {
         workspace: plainState(workspace),
@@ -214,13 +220,17 @@ export function createLifecycleClient(options: LifecycleClientOptions): Lifecycl
       };
     },
     async stageManifest({ manifest, ...request }, signal) {
-      return (await call(rpc.stageManifest, { ...request, manifestGzip: gzipSync(manifest) }, signal)).key;
+      return forPurpose(
+        request,
+        await call(rpc.stageManifest, { ...request, manifestGzip: gzipSync(manifest) }, signal),
+      ).key;
     },
     async planImport(request, signal) {
       const { workspace, obstacles, tables, leftOut, ...plan } = await call(rpc.planImport, request, signal);
       return {
         manifestSha256: plan.manifestSha256,
         skipped: plan.skipped,
+        untried: plan.untried,
         sharedRows: plan.sharedRows.map(plain),
         workspace: plainState(workspace),
         obstacles: obstacles.map(withPlainRows),
@@ -240,12 +250,14 @@ export function createLifecycleClient(options: LifecycleClientOptions): Lifecycl
         sharedRows: found.sharedRows.map(plain),
         has: found.has.map(plain),
         needs: found.needs.map(plain),
+        unique: found.unique.map(plain),
       };
     },
     async advanceSequences(request, signal) {
       await call(rpc.advanceSequences, request, signal);
     },
-    import: async (request, signal) => withPlainRows(await call(rpc.import, request, signal)),
+    import: async (request, signal) =>
+      withPlainRows(await call(rpc.import, request, signal, request.all ? 10 * timeoutMs : timeoutMs)),
     digestTable: async (request, signal) =>
       withPlainRows((await call(rpc.digestTable, request, signal)).digest as WireDigest),
     async getMove(request, signal) {
@@ -277,6 +289,15 @@ async function hold(open: Channel, token: string, signal: AbortSignal | undefine
     release,
     [Symbol.dispose]: release,
   };
+}
+
+/** A service that does not know of purposes would make an export, without the secrets, where a backup was asked for. */
+function forPurpose<Answer extends { purpose: string }>({ purpose = "export" }: WithPurpose, answer: Answer): Answer {
+  if ((answer.purpose || "export") === purpose) return answer;
+  throw failedPrecondition(
+    "service_outdated",
+    `A lifecycle service is too old for this command's ${purpose}; upgrade every replica`,
+  );
 }
 
 function isPassing(error: unknown): error is TenureError {

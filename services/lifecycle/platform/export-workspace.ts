@@ -4,7 +4,9 @@ import { within } from "../../../libs/shared/waiting.ts";
 import type { Part } from "../export/export.ts";
 import type { ExportPlan, LeftOut, PlannedDataset } from "../export/plan-export.ts";
 import type { SharedRows } from "../import/shared-rows.ts";
-import { keySegment } from "../staging/staging.ts";
+import type { Obstacle } from "../preflight/obstacles.ts";
+import { requireKey } from "../staging/encryption.ts";
+import { type Destination, keySegment } from "../staging/staging.ts";
 import type { HeldSnapshot, LifecycleClient } from "./client.ts";
 import { concurrencyOf, type DriverOptions } from "./workspace.ts";
 
@@ -17,8 +19,18 @@ export interface ExportOptions extends DriverOptions {
   createdBefore?: Date;
   /** How many parts are read at a time. Default 3. */
   concurrency?: number;
-  /** For `moveWorkspace`: exports everything, secrets too, encrypted with this key. */
-  moveKey?: Uint8Array;
+}
+
+export interface BackupOptions extends Omit<ExportOptions, "createdBefore"> {
+  /** 32 random bytes. Nothing can open the backup without them. */
+  key: Uint8Array;
+}
+
+export interface StagedCopy {
+  manifestKey: string;
+  manifest: Manifest;
+  /** What would stop it from being loaded into this database again. Each says what to do. */
+  loadObstacles: Obstacle[];
 }
 
 export interface Manifest {
@@ -44,34 +56,57 @@ export interface Manifest {
   leftOut: LeftOut[];
   /** Sums of the rows of no workspace that the records point at, which an import compares with its database's. */
   sharedRows: SharedRows[];
+  /** Only in a backup: the last number of each sequence that the rows do not show their numbers of. */
+  sequences?: Record<string, string>;
 }
 
 const snapshotAttempts = 3;
 
+/** Stages the customer's copy of a workspace, which has no secrets. */
+export function exportWorkspace(
+  client: LifecycleClient,
+  workspaceId: string,
+  options: ExportOptions,
+): Promise<StagedCopy> {
+  return stageWorkspace(client, workspaceId, { ...options, purpose: "export", key: undefined });
+}
+
+/** Stages all of a workspace, secrets too, encrypted with the key. */
+export function backupWorkspace(
+  client: LifecycleClient,
+  workspaceId: string,
+  options: BackupOptions,
+): Promise<StagedCopy> {
+  return stageWorkspace(client, workspaceId, { ...options, purpose: "backup", createdBefore: undefined });
+}
+
 /**
- * Exports every dataset from one snapshot, then stages the manifest; an export without one is not complete. If the
- * snapshot is lost, it starts over with a new one, twice at most.
+ * Stages every dataset from one snapshot, then the manifest; a copy without one is not complete. If the snapshot is lost,
+ * it starts over with a new one, twice at most.
  */
-export async function exportWorkspace(
+export async function stageWorkspace(
   client: LifecycleClient,
   named: string,
-  options: ExportOptions,
-): Promise<{ manifestKey: string; manifest: Manifest }> {
-  const { bucket, batchSize = 50_000, createdBefore, moveKey, signal } = options;
+  options: ExportOptions & Pick<Destination, "purpose" | "key">,
+): Promise<StagedCopy> {
+  const { bucket, batchSize = 50_000, createdBefore, purpose, key, signal } = options;
+  if (purpose !== "export") requireKey(key);
   const concurrency = concurrencyOf(options);
   const startedAt = new Date().toISOString();
   let prefix: string | undefined;
   let firstPlan: ExportPlan | undefined;
+  let loadObstacles: Obstacle[] = [];
 
   async function exportSnapshot({ snapshot, takenAt }: HeldSnapshot): Promise<Manifest> {
-    const plan = await client.planExport({ workspaceId: named, snapshot, createdBefore, moveKey }, signal);
+    const plan = await client.planExport({ workspaceId: named, snapshot, createdBefore, purpose }, signal);
+    ({ loadObstacles } = plan);
     const { id: workspaceId, standing, status } = plan.workspace;
     requireNotOvertaken((firstPlan ??= plan), plan);
     if (prefix === undefined) {
       prefix = options.prefix?.replace(/\/$/, "") ?? `${keySegment(workspaceId)}/${startedAt.replace(/[-:]/g, "")}`;
       await client.reservePrefix({ bucket, prefix, exportId: randomUUID() }, signal);
     }
-    const request = { workspaceId, bucket, prefix, batchSize, createdBefore, snapshot, moveKey, split: true };
+    const request = { workspaceId, bucket, prefix, batchSize, createdBefore, snapshot, purpose, key, split: true };
     const datasets = await readDatasets(client, plan.datasets, request, { ...options, concurrency });
     return {
       manifestVersion: 1,
@@ -90,6 +125,9 @@ export async function exportWorkspace(
       datasets,
       leftOut: plan.leftOut,
       sharedRows: plan.sharedRows,
+      ...(purpose === "backup" && {
+        sequences: Object.fromEntries(Object.entries(plan.sequences).map(([name, last]) => [name, String(last)])),
+      }),
     };
   }
 
@@ -110,8 +148,15 @@ export async function exportWorkspace(
 
   const manifest = await attempt(1);
   const { workspaceId } = manifest;
-  const staged = { workspaceId, bucket, prefix: manifest.prefix, moveKey, manifest: `${JSON.stringify(manifest)}\n` };
-  return { manifestKey: await client.stageManifest(staged, signal), manifest };
+  const staged = {
+    workspaceId,
+    bucket,
+    prefix: manifest.prefix,
+    purpose,
+    key,
+    manifest: `${JSON.stringify(manifest)}\n`,
+  };
+  return { manifestKey: await client.stageManifest(staged, signal), manifest, loadObstacles };
 }
 
 /** An export that starts over must not pass for whole if an erasure has taken rows since its first snapshot. */
@@ -125,7 +170,10 @@ function requireNotOvertaken(first: ExportPlan, now: ExportPlan): void {
   throw failedPrecondition("export_overtaken", message);
 }
 
-/** Reads several ranges at a time. It ends, also on a failure, only once no call is in flight. */
+/**
+ * Reads several ranges at a time. It ends, also on a failure, only once no call is in flight. After a secret it goes on with
+ * the other datasets, so that one refusal lists every decision to make.
+ */
 async function readDatasets(
   client: LifecycleClient,
   planned: readonly PlannedDataset[],
@@ -140,6 +188,7 @@ async function readDatasets(
     .map((dataset) => ({ dataset, cursor: "" }));
   const running = new Set<Promise<void>>();
   const failures: unknown[] = [];
+  const secrets: string[] = [];
   let rows = 0;
 
   async function readRange({ dataset, cursor }: (typeof waiting)[number]): Promise<void> {
@@ -163,13 +212,17 @@ async function readDatasets(
   function fill(): void {
     for (const range of failures.length === 0 ? waiting.splice(0, concurrency - running.size) : []) {
       const reading: Promise<void> = readRange(range)
-        .catch((error: unknown) => void failures.push(error))
+        .catch((error: unknown) => {
+          if (error instanceof TenureError && error.reason === "secret_found") secrets.push(error.message);
+          else failures.push(error);
+        })
         .finally(() => running.delete(reading));
       running.add(reading);
     }
   }
 
   for (fill(); running.size > 0; fill()) await Promise.race(running);
+  if (secrets.length > 0) throw failedPrecondition("secret_found", secrets.toSorted().join("\n"));
   if (failures.length > 0) throw failures[0];
 
   return [...partsOf].map(([{ rows: counted, ...dataset }, ranges]) => {

@@ -1,29 +1,30 @@
 import { failedPrecondition } from "../../../libs/shared/errors.ts";
 import type { LeftOut } from "../export/plan-export.ts";
+import type { KeySet } from "../import/collisions.ts";
 import { addDigests, type Digest } from "../import/digest.ts";
 import type { ImportedTable, ImportPlan, PartFindings } from "../import/import.ts";
-import type { KeySet } from "../import/row-checks.ts";
 import type { SharedRows } from "../import/shared-rows.ts";
-import type { ImportSource } from "../import/source.ts";
+import type { ImportChoices, ImportSource } from "../import/source.ts";
 import { requireStanding } from "../move/move.ts";
 import { obstacle, type Obstacle, refuseObstacles } from "../preflight/obstacles.ts";
+import { requireKey } from "../staging/encryption.ts";
+import type { Destination } from "../staging/staging.ts";
 import type { LifecycleClient } from "./client.ts";
 import { concurrencyOf, type DriverOptions } from "./workspace.ts";
 
-export interface ImportOptions extends DriverOptions {
+export interface ImportOptions extends DriverOptions, Omit<ImportChoices, "purpose"> {
   bucket: string;
   /** Where the export's `manifest.json` is. */
   prefix: string;
   /** Check, and throw as the import would, but write nothing. The standing may then be anything. */
   dryRun?: boolean;
-  /** Datasets that are not to be loaded. */
-  skip?: string[];
-  /** Shared or `ownedBy` tables in which a row with the same key is the same thing. The database's row is kept, even if it differs. */
-  keepShared?: string[];
-  /** By `schema.name`, the last number that a sequence gave where the rows come from, if they do not show it. */
-  sequences?: Record<string, bigint>;
   /** How many parts are worked on at a time. Default 3. */
   concurrency?: number;
+}
+
+export interface RestoreOptions extends Omit<ImportOptions, "acceptLosses"> {
+  /** The one that the backup was made with. */
+  key: Uint8Array;
 }
 
 export interface ImportReport {
@@ -35,25 +36,46 @@ export interface ImportReport {
    */
   tables: { name: string; records: number; present: number; kept: number }[];
   records: number;
-  /** The datasets that were not loaded. */
+  /** The datasets, and the columns that have been dropped since, that were not loaded. */
   skipped: string[];
   /** What the export itself lacks. */
   leftOut: LeftOut[];
+  /** What no check can show to work, such as a trigger that fires. If there is any, the load is one transaction. */
+  untried: string[];
 }
 
-const mostObstacles = 20;
-const heading = "The workspace cannot be imported, and nothing was written:";
-
-/**
- * Checks every part, loads them, and then reads the workspace back and compares it with the export. If it is stopped,
- * run it again. It never changes the standing.
- */
-export async function importWorkspace(
+/** Loads an export. It is refused until each table and column that the export lacks is accepted as lost, or given a value. */
+export function importWorkspace(
   client: LifecycleClient,
   workspaceId: string,
   options: ImportOptions,
 ): Promise<ImportReport> {
-  const checked = await CheckedImport.of(client, workspaceId, options);
+  return loadWorkspace(client, workspaceId, options, { purpose: "export" });
+}
+
+/** Loads a backup. */
+export async function restoreWorkspace(
+  client: LifecycleClient,
+  workspaceId: string,
+  options: RestoreOptions,
+): Promise<ImportReport> {
+  requireKey(options.key);
+  return loadWorkspace(client, workspaceId, options, { purpose: "backup", key: options.key });
+}
+
+type Sealing = Pick<Destination, "purpose" | "key">;
+
+/**
+ * Checks every part, loads them, and then reads the workspace back and compares it with the copy. If it is stopped, run it
+ * again. It never changes the standing.
+ */
+async function loadWorkspace(
+  client: LifecycleClient,
+  workspaceId: string,
+  options: ImportOptions,
+  sealing: Sealing,
+): Promise<ImportReport> {
+  const checked = await CheckedImport.of(client, workspaceId, options, sealing);
   if (!options.dryRun) await checked.load();
   return checked.report;
 }
@@ -79,20 +101,21 @@ export class CheckedImport {
     client: LifecycleClient,
     workspaceId: string,
     options: ImportOptions,
-    moveKey?: Uint8Array,
+    sealing: Sealing,
   ): Promise<CheckedImport> {
-    const { bucket, prefix, skip, keepShared, sequences } = options;
-    const source = { bucket, prefix, skip, keepShared, sequences, moveKey };
+    const { bucket, prefix, skip, keepShared, sequences, acceptLosses, values, liftChecks } = options;
+    const source = { bucket, prefix, skip, keepShared, sequences, acceptLosses, values, liftChecks, ...sealing };
+    const heading = `The workspace cannot be ${sealing.purpose === "backup" ? "restored" : "imported"}, and nothing was written:`;
     const plan = await client.planImport({ workspaceId, source }, options.signal);
     if (!options.dryRun) requireStanding(plan.workspace, "provisioning");
     refuseObstacles(heading, plan.obstacles);
     const checked = new CheckedImport(client, options, plan, source);
-    refuseObstacles(heading, (await checked.#check()).slice(0, mostObstacles));
+    refuseObstacles(heading, await checked.#check());
     return checked;
   }
 
   get report(): ImportReport {
-    const { workspace, skipped, leftOut } = this.#plan;
+    const { workspace, skipped, leftOut, untried } = this.#plan;
     const tables = this.#plan.tables.map((table) => ({
       name: table.name,
       records: table.records,
@@ -100,12 +123,12 @@ export class CheckedImport {
       kept: this.#count(table, "kept"),
     }));
     const { dryRun = false } = this.#options;
-    return { dryRun, workspaceId: workspace.id, tables, records: this.#records, skipped, leftOut };
+    return { dryRun, workspaceId: workspace.id, tables, records: this.#records, skipped, leftOut, untried };
   }
 
   /** A move's copy may have become the living one by the time that this is read, which a cancellation finds out. */
   get #startOver(): string {
-    return this.#request.source.moveKey
+    return this.#request.source.purpose === "move"
       ? "cancel the move and erase the target's copy with --lives-at"
       : "erase it there first";
   }
@@ -124,30 +147,34 @@ export class CheckedImport {
 
   async #check(): Promise<Obstacle[]> {
     const { tables } = this.#plan;
-    let [rows, faults] = [0, 0];
+    let rows = 0;
     await this.#sideBySide(partsOf(tables), async ({ table, part }) => {
-      if (faults >= mostObstacles) return;
       const found = await this.#checkPart(table, part);
       (this.#found.get(table) as PartFindings[])[part] = found;
-      faults += found.obstacles.length;
       this.#progress(`checking ${table.name}`, (rows += found.digest.rows));
     });
     const findings = [...this.#found.values()].flat();
-    const obstacles = [
-      ...new Map(findings.flatMap((found) => found.obstacles).map((each) => [each.message, each])).values(),
-    ];
+    const obstacles = onceEach(findings.flatMap((found) => found.obstacles));
+    // What the parts say together counts only if every one was read.
+    if (obstacles.some(({ table }) => table === "")) return obstacles;
 
-    // The only rows that may be there are those of an earlier try. What was found says that only if every part was read.
-    const isUnread = faults >= mostObstacles || obstacles.some(({ table }) => table === "");
+    // The only rows that may be there are those of an earlier try.
     const occupied = new Set<ImportedTable>();
-    await this.#sideBySide(isUnread ? [] : tables.filter((table) => table.rows > 0), async (table) => {
-      const isFree = table.shared
-        ? table.rows === this.#count(table, "unshared")
-        : await this.#readsAs(table, this.#total(table, "present"));
-      if (!isFree) occupied.add(table);
-    });
-    if (occupied.size === 0)
-      return obstacles.length > 0 ? obstacles : [...unmatched(findings), ...otherSharedRows(this.#plan, findings)];
+    await this.#sideBySide(
+      tables.filter((table) => table.rows > 0),
+      async (table) => {
+        const isFree = table.shared
+          ? table.rows === this.#count(table, "unshared")
+          : await this.#readsAs(table, this.#total(table, "present"));
+        if (!isFree) occupied.add(table);
+      },
+    );
+    if (occupied.size === 0) {
+      const missing = [...obstacles, ...unmatched(findings), ...repeated(findings)];
+      // A row that is missing also changes the sums.
+      const isMissing = missing.some(({ reason }) => reason === "missing_shared_row");
+      return [...missing, ...(isMissing ? [] : otherSharedRows(this.#plan, findings))];
+    }
     const names = tables.filter((table) => occupied.has(table)).map(({ name }) => name);
     const message = `The workspace already has other rows in the target database, in ${names.join(", ")}; ${this.#startOver}, and delete any retained rows yourself`;
     return [obstacle("workspace_has_rows", message)];
@@ -161,16 +188,18 @@ export class CheckedImport {
       if (keys.length > 0) await this.#client.advanceSequences({ workspaceId, keys }, signal);
 
     const loaded = new Set<string>();
+    // What could not be checked must not be found out after a first commit.
+    const all = this.#plan.untried.length > 0;
     let rows = 0;
     const loadPart = async ({ name }: ImportedTable, part: number): Promise<number> => {
-      const step = await this.#client.import({ ...this.#request, table: name, part }, signal);
+      const step = await this.#client.import({ ...this.#request, table: name, part, all }, signal);
       for (const each of step.tables) loaded.add(each);
       this.#progress(`loading ${name}`, (rows += step.rows));
       return step.nextPart;
     };
     for (const table of this.#plan.tables) {
       if (loaded.has(table.name)) continue;
-      if (table.sideBySide) await this.#sideBySide(partsOf([table]), ({ part }) => loadPart(table, part));
+      if (table.sideBySide && !all) await this.#sideBySide(partsOf([table]), ({ part }) => loadPart(table, part));
       else for (let part = 0; part < table.parts; ) part = await loadPart(table, part);
     }
     await this.#verify();
@@ -195,7 +224,7 @@ export class CheckedImport {
       if (present.rows + kept !== digest.rows || digest.rows === 0) differing.add(obstacles[0]?.message ?? table.name);
     });
     if (differing.size === 0) return;
-    const message = `What was loaded does not read back as the export in ${[...differing].join(", ")}; look for a trigger or a job that writes there. Before you try again, ${this.#startOver}`;
+    const message = `What was loaded does not read back as the copy in ${[...differing].join(", ")}; look for a trigger or a job that writes there. Before you try again, ${this.#startOver}`;
     throw failedPrecondition("import_differs", message);
   }
 
@@ -205,7 +234,7 @@ export class CheckedImport {
 
   async #readsAs({ name, columns }: ImportedTable, expected: Digest): Promise<boolean> {
     const { workspaceId, source } = this.#request;
-    const request = { workspaceId, table: name, columns, moveKey: source.moveKey };
+    const request = { workspaceId, table: name, columns, purpose: source.purpose };
     const { rows, sum } = await this.#client.digestTable(request, this.#options.signal);
     return rows === expected.rows && sum === expected.sum;
   }
@@ -231,6 +260,43 @@ function partsOf(tables: readonly ImportedTable[]): { table: ImportedTable; part
   return tables.flatMap((table) => Array.from({ length: table.parts }, (_, part) => ({ table, part })));
 }
 
+/** Many parts of a table may have the same fault. The first stands for them all, with its own rows as the example. */
+function onceEach(obstacles: readonly Obstacle[]): Obstacle[] {
+  const alike = Map.groupBy(obstacles, ({ message, table, rows, samples }) =>
+    table === ""
+      ? message
+      : message
+          .replace(samples.join("; "), "")
+          .replace(new RegExp(`${rows} rows?`), "")
+          .replace("; ...", ""),
+  );
+  return [...alike.values()].map(([first, ...others]) => {
+    const more = others.reduce((total, { rows }) => total + rows, 0);
+    const { message } = first as Obstacle;
+    return { ...(first as Obstacle), message: more === 0 ? message : `${message} (and ${more} more in later parts)` };
+  });
+}
+
+function sorted(sets: readonly KeySet[] = []): BigInt64Array {
+  return new BigInt64Array(new Uint8Array(Buffer.concat(sets.map(({ hashes }) => hashes))).buffer).sort();
+}
+
+/** The unique indexes under which two of the rows have the same key. */
+function repeated(findings: readonly PartFindings[]): Obstacle[] {
+  const byIndex = Map.groupBy(
+    findings.flatMap((found) => found.unique),
+    ({ name }) => name,
+  );
+  return [...byIndex]
+    .filter(([, sets]) => sorted(sets).some((key, at, keys) => key === keys[at + 1]))
+    .map(([name]) =>
+      obstacle(
+        "key_taken",
+        `Two of the rows would have the same ${name}; if that is from a default or --set, give the column a default that differs for each row, or else drop the index until they are mended`,
+      ),
+    );
+}
+
 /** The links along which the rows would point at other shared rows than they did. */
 function otherSharedRows({ sharedRows }: ImportPlan, findings: readonly PartFindings[]): Obstacle[] {
   const nameOf = ({ dataset, link, table }: SharedRows): string => JSON.stringify([dataset, link, table]);
@@ -249,8 +315,6 @@ function otherSharedRows({ sharedRows }: ImportPlan, findings: readonly PartFind
 /** The foreign keys along which rows point at keys that no part has. Both sides are sorted, and walked together. */
 function unmatched(findings: readonly PartFindings[]): Obstacle[] {
   const [has, needs] = [findings.flatMap((found) => found.has), findings.flatMap((found) => found.needs)];
-  const sorted = (sets: readonly KeySet[] = []): BigInt64Array =>
-    new BigInt64Array(new Uint8Array(Buffer.concat(sets.map(({ hashes }) => hashes))).buffer).sort();
   const offered = Map.groupBy(has, ({ name }) => name);
   return [...Map.groupBy(needs, ({ foreignKey }) => foreignKey)].flatMap(([foreignKey, sets]) => {
     const keys = sorted(offered.get(sets[0]?.name ?? ""));
@@ -259,7 +323,7 @@ function unmatched(findings: readonly PartFindings[]): Obstacle[] {
       while (at < keys.length && (keys[at] as bigint) < needed) at++;
       return keys[at] === needed;
     });
-    const message = `${foreignKey} points at rows that are neither in the export nor this workspace's here; add them first and, if they are another's, list the column in the table's acceptOtherWorkspaces`;
+    const message = `${foreignKey} points at rows that are neither in the copy nor this workspace's here; add them first and, if they are another's, list the column in the table's acceptOtherWorkspaces`;
     return isMatched ? [] : obstacle("missing_shared_row", message);
   });
 }

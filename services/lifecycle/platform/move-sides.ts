@@ -1,6 +1,5 @@
 // Asking both databases of a move where they stand, for the drivers that move, cancel and erase.
 
-import { randomBytes } from "node:crypto";
 import { failedPrecondition, invalidArgument, messageOf, TenureError } from "../../../libs/shared/errors.ts";
 import { explainChanges } from "../move/baseline.ts";
 import type { Move, MoveSide } from "../move/move.ts";
@@ -103,11 +102,11 @@ export async function digestsOf(
   workspaceId: string,
   { skip, signal }: { skip?: string[]; signal?: AbortSignal },
 ): Promise<Digests> {
-  const moveKey = randomBytes(32);
+  const purpose = "move";
   const digests: Digests = {};
-  for (const { participant, name, rows } of (await source.planExport({ workspaceId, moveKey }, signal)).datasets) {
+  for (const { participant, name, rows } of (await source.planExport({ workspaceId, purpose }, signal)).datasets) {
     if (rows === 0 || participant === recordParticipant || skip?.includes(name)) continue;
-    digests[name] = (await source.digestTable({ workspaceId, table: name, moveKey }, signal)).sum;
+    digests[name] = (await source.digestTable({ workspaceId, table: name, purpose }, signal)).sum;
   }
   return digests;
 }

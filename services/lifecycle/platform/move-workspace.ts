@@ -8,7 +8,7 @@ import { type Move, requireStanding } from "../move/move.ts";
 import type { SourceFindings } from "../move/source.ts";
 import { keySegment } from "../staging/staging.ts";
 import type { LifecycleClient } from "./client.ts";
-import { exportWorkspace } from "./export-workspace.ts";
+import { stageWorkspace } from "./export-workspace.ts";
 import { CheckedImport, type ImportOptions, type ImportReport } from "./import-workspace.ts";
 import {
   conflict,
@@ -24,7 +24,7 @@ import {
 } from "./move-sides.ts";
 import { afterRuns, type WaitOptions } from "./workspace.ts";
 
-export interface MoveOptions extends Omit<ImportOptions, "prefix" | "dryRun">, WaitOptions {
+export interface MoveOptions extends Omit<ImportOptions, "prefix" | "dryRun" | "acceptLosses">, WaitOptions {
   /** Copy the workspace as far as the bucket and check it against the target, but change neither. It may be in use. */
   dryRun?: boolean;
   /** Tables in which the rows under a shared user are to be copied, though their `exportShared` does not say so. */
@@ -206,16 +206,17 @@ async function explainFailure({ source, target, workspaceId }: Moving, id: strin
   throw error;
 }
 
-interface StagedCopy extends Pick<SourceFindings, "sharedRows"> {
+interface CheckedCopy extends Pick<SourceFindings, "sharedRows"> {
   checked: CheckedImport;
   digests: Digests;
   requireUnchanged(this: void): Promise<void>;
 }
 
 /** Exports everything under a key that lives only in this call, and checks it against the target. */
-async function stageCopy({ source, target, workspaceId, options }: Moving): Promise<StagedCopy> {
+async function stageCopy({ source, target, workspaceId, options }: Moving): Promise<CheckedCopy> {
   const { bucket, concurrency, dryRun, onProgress, signal } = options;
-  const [moveKey, prefix] = [randomBytes(32), `moves/${keySegment(workspaceId)}/${randomUUID()}`];
+  const sealing = { purpose: "move", key: randomBytes(32) } as const;
+  const prefix = `moves/${keySegment(workspaceId)}/${randomUUID()}`;
 
   // A suspension stops only those who ask for it. A row that is written after the snapshot would be left behind.
   const digests = dryRun ? {} : await digestsOf(source, workspaceId, options);
@@ -228,12 +229,12 @@ async function stageCopy({ source, target, workspaceId, options }: Moving): Prom
 
   // Nothing reaches the bucket that the mover has not decided on.
   requireDecided(await source.checkMove({ workspaceId }, signal), options);
-  await exportWorkspace(source, workspaceId, { bucket, prefix, concurrency, moveKey, onProgress, signal });
+  await stageWorkspace(source, workspaceId, { bucket, prefix, concurrency, onProgress, signal, ...sealing });
   // After the snapshot, so that it covers every number that was drawn for the copy, and every row that is shared by now.
   const found = await source.checkMove({ workspaceId }, signal);
   requireDecided(found, options);
   const sequences = { ...found.sequences, ...options.sequences };
-  const checked = await CheckedImport.of(target, workspaceId, { ...options, prefix, sequences }, moveKey);
+  const checked = await CheckedImport.of(target, workspaceId, { ...options, prefix, sequences }, sealing);
   await requireUnchanged();
   return { checked, digests, sharedRows: found.sharedRows, requireUnchanged };
 }

@@ -3,7 +3,10 @@ import { timestampFromDate } from "@bufbuild/protobuf/wkt";
 import { type Machine, machineScopes } from "../../../libs/shared/auth/caller.ts";
 import { isDatabaseOutage } from "../../../libs/shared/database/outage.ts";
 import { invalidArgument, TenureError } from "../../../libs/shared/errors.ts";
-import { LifecycleService } from "../../../libs/shared/gen/tenure/lifecycle/v1/lifecycle_pb.ts";
+import {
+  LifecycleService,
+  type ImportSource as WireSource,
+} from "../../../libs/shared/gen/tenure/lifecycle/v1/lifecycle_pb.ts";
 import type { SchedulerTransfer } from "../../../libs/shared/participant.ts";
 import { type Call, defineService, type Service } from "../../../libs/shared/rpc/service.ts";
 import type { WorkspaceRecords } from "../../../libs/shared/workspaces/records.ts";
@@ -11,18 +14,21 @@ import { exportPart, stageManifest } from "../export/export.ts";
 import { planExport } from "../export/plan-export.ts";
 import { type HoldOptions, holdSnapshot } from "../export/snapshot.ts";
 import { digestTable } from "../import/digest.ts";
-import { checkPart, loadPart, planImport } from "../import/import.ts";
+import { foreseeLoad } from "../import/foresee.ts";
+import { checkPart, planImport } from "../import/import.ts";
+import { loadPart } from "../import/load.ts";
 import { advanceSequences } from "../import/sequences.ts";
 import { sumSharedRows } from "../import/shared-rows.ts";
-import type { ImportContext, ImportSource } from "../import/source.ts";
+import type { ImportContext } from "../import/source.ts";
 import { ErasedCopy } from "../move/erase-copy.ts";
 import { advanceMove, getMove } from "../move/move.ts";
 import { checkMove } from "../move/source.ts";
-import type { ModelCache } from "../participants/model-cache.ts";
+import { ModelCache } from "../participants/model-cache.ts";
 import { preflight } from "../preflight/preflight.ts";
 import { purge } from "../purge/purge.ts";
 import { runningObstacles } from "../purge/running.ts";
 import { type Issuer, issueReceipt, writeTicket } from "../receipt/issue-receipt.ts";
+import { isSealed, type WithPurpose } from "../staging/purpose.ts";
 import type { Staging } from "../staging/staging.ts";
 import { explainRefusal } from "../steps/database-refusal.ts";
 import { describe, type Operation } from "../steps/describe.ts";
@@ -37,6 +43,7 @@ import {
   wireInventories,
   wireInventory,
   wireOperations,
+  withPurpose,
   withWireRows,
 } from "./wire.ts";
 
@@ -68,11 +75,13 @@ export function lifecycleService(dependencies: LifecycleDependencies): Service {
     return { workspaces, models, signal, maxRowBytes, transaction, reading: readingIn(transaction) };
   }
 
-  /** The context for a request that may be part of a move, which sees every secret and so has a scope of its own. */
-  function widened(context: StepContext, call: Call<Machine>, request: { moveKey?: Uint8Array }): StepContext {
-    if (!request.moveKey?.length) return context;
+  const backupModels = new ModelCache({ ...dependencies.moveModels.declarations, wholeRecord: true });
+
+  /** The context for a request's purpose. A backup and a move see every secret, and so have a scope of their own. */
+  function widened(context: StepContext, call: Call<Machine>, request: WithPurpose): StepContext {
+    if (!isSealed(request)) return context;
     requireMoveScope(call);
-    return ofMove(context);
+    return request.purpose === "backup" ? { ...context, models: backupModels } : ofMove(context);
   }
 
   function ofMove(context: StepContext): StepContext {
@@ -82,11 +91,12 @@ export function lifecycleService(dependencies: LifecycleDependencies): Service {
   /** Runs a step of an import. */
   function importing<Result>(
     operation: "plan_import" | "check_import" | "import",
-    { source }: { source?: ImportSource },
+    request: { source?: WireSource },
     call: Call<Machine>,
     work: (context: ImportContext) => Promise<Result>,
   ): Promise<Result> {
-    if (source === undefined) throw invalidArgument("source", "is required");
+    if (request.source === undefined) throw invalidArgument("source", "is required");
+    const source = withPurpose(request.source);
     return step(operation, "", call, (context) =>
       work({ ...widened(context, call, source), scheduler, source, folder: staging.open(source) }),
     );
@@ -224,15 +234,20 @@ export function lifecycleService(dependencies: LifecycleDependencies): Service {
     planExport: {
       access: "platform",
       async handle(request, call) {
+        const asked = {
+          ...withPurpose(request),
+          createdBefore: request.createdBefore && createdBeforeText(request.createdBefore),
+        };
         const plan = await step("plan", "", call, async (context) => {
-          const reading = widened(context, call, request);
-          const asked = {
-            ...request,
-            createdBefore: request.createdBefore && createdBeforeText(request.createdBefore),
-          };
-          return { ...(await planExport(reading, asked)), sharedRows: await sumSharedRows(reading, asked) };
+          const reading = widened(context, call, asked);
+          const planned = await planExport(reading, asked);
+          const sharedRows = await sumSharedRows(reading, asked);
+          // A move is checked against its target instead.
+          if (asked.purpose === "move") return { ...planned, sharedRows, loadObstacles: [] };
+          return { ...planned, sharedRows, ...(await foreseeLoad(reading, scheduler, asked, planned)) };
         });
-        return { ...plan, datasets: plan.datasets.map(withWireRows) };
+        const [datasets, loadObstacles] = [plan.datasets.map(withWireRows), plan.loadObstacles.map(withWireRows)];
+        return { ...plan, datasets, loadObstacles, purpose: asked.purpose };
       },
     },
     reservePrefix: {
@@ -246,11 +261,13 @@ export function lifecycleService(dependencies: LifecycleDependencies): Service {
     export: {
       access: "platform",
       async handle(request, call) {
-        const { participant } = request;
-        const { part, ...result } = await step("export", participant, call, (context) => {
+        const asked = withPurpose(request);
+        const { participant, purpose } = asked;
+        const { part, ...staged } = await step("export", participant, call, (context) => {
           const createdBefore = request.createdBefore && createdBeforeText(request.createdBefore);
-          return exportPart(widened(context, call, request), staging, { ...request, createdBefore });
+          return exportPart(widened(context, call, asked), staging, { ...asked, createdBefore });
         });
+        const result = { ...staged, purpose };
         if (part === undefined) return result;
         metrics.exportedRows.inc({ participant }, part.records);
         call.log.info({ participant, key: part.key, records: part.records }, "exported");
@@ -261,11 +278,11 @@ export function lifecycleService(dependencies: LifecycleDependencies): Service {
       access: "platform",
       changes: true,
       async handle(request, call) {
-        return {
-          key: await step("manifest", "", call, (context) =>
-            stageManifest(widened(context, call, request), staging, { ...request, manifest: manifestText(request) }),
-          ),
-        };
+        const asked = withPurpose(request);
+        const key = await step("manifest", "", call, (context) =>
+          stageManifest(widened(context, call, asked), staging, { ...asked, manifest: manifestText(request) }),
+        );
+        return { key, purpose: asked.purpose };
       },
     },
     planImport: {
@@ -304,8 +321,9 @@ export function lifecycleService(dependencies: LifecycleDependencies): Service {
     digestTable: {
       access: "platform",
       async handle(request, call) {
+        const asked = withPurpose(request);
         const digest = await step("digest", "", call, (context) =>
-          digestTable(widened(context, call, request), scheduler, request),
+          digestTable(widened(context, call, asked), scheduler, asked),
         );
         return { digest: withWireRows(digest) };
       },
@@ -340,7 +358,7 @@ export function lifecycleService(dependencies: LifecycleDependencies): Service {
 
 function requireMoveScope({ caller }: Call<Machine>): void {
   if (caller.scopes.includes(machineScopes.move)) return;
-  const message = `A move also needs the scope ${machineScopes.move}, which \`tenure token --move\` gives`;
+  const message = `A backup, a restore or a move also needs the scope ${machineScopes.move}, which \`tenure token --move\` gives`;
   throw new TenureError("permission_denied", "missing_permission", message);
 }
 

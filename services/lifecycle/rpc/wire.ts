@@ -8,6 +8,7 @@ import {
   type ParticipantInventorySchema,
   type StageManifestRequest,
 } from "../../../libs/shared/gen/tenure/lifecycle/v1/lifecycle_pb.ts";
+import { type Purpose, purposes } from "../staging/purpose.ts";
 import type { Operation } from "../steps/describe.ts";
 import type { Inventory, ParticipantInventory } from "../steps/inventory.ts";
 
@@ -18,6 +19,21 @@ export const wireOperations: Record<Operation, WireOperation> = {
   purge: WireOperation.PURGE,
   export: WireOperation.EXPORT,
 };
+
+interface WirePurpose {
+  purpose: string;
+  key?: Uint8Array;
+  moveKey: Uint8Array;
+}
+
+export function withPurpose<Request extends WirePurpose>(
+  request: Request,
+): Omit<Request, "purpose"> & { purpose: Purpose; key?: Uint8Array } {
+  if (request.moveKey.length > 0) return { ...request, purpose: "move", key: request.moveKey };
+  const purpose = purposes.find((each) => each === (request.purpose || "export"));
+  if (purpose === undefined) throw invalidArgument("purpose", `must be one of ${purposes.join(", ")}`);
+  return { ...request, purpose };
+}
 
 const lastSecond = 253_402_300_799n;
 

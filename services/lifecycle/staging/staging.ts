@@ -1,11 +1,12 @@
-import { createCipheriv, createDecipheriv, randomBytes } from "node:crypto";
-import { failedPrecondition, invalidArgument, messageOf, TenureError } from "../../../libs/shared/errors.ts";
+import { invalidArgument, messageOf, TenureError } from "../../../libs/shared/errors.ts";
+import { type Cipher, cipherFor } from "./encryption.ts";
+import type { WithPurpose } from "./purpose.ts";
 
-export interface Destination {
+export interface Destination extends WithPurpose {
   bucket: string;
   prefix: string;
-  /** For a move: every object is encrypted with it. */
-  moveKey?: Uint8Array;
+  /** For a backup or a move: 32 bytes, with which every object is encrypted. */
+  key?: Uint8Array;
 }
 
 /** Where objects are kept. After `put`, an object is whole or as it was before. */
@@ -39,7 +40,7 @@ export function createStaging(store: Store | undefined, allowed: { bucket?: stri
   const buckets = allowed.anyBucket ? "any bucket" : allowed.bucket;
   return {
     location: store && buckets,
-    open({ bucket, prefix: written, moveKey }) {
+    open({ bucket, prefix: written, purpose = "export", key }) {
       if (allowed.bucket === undefined && !allowed.anyBucket) throw unconfigured("TENURE_STAGING_BUCKET");
       if (store === undefined) throw unconfigured("TENURE_STAGING_URL");
       if (!isBucketName(bucket)) throw invalidArgument("bucket", bucket === "" ? "is required" : bucketRule);
@@ -47,41 +48,22 @@ export function createStaging(store: Store | undefined, allowed: { bucket?: stri
         const message = `bucket: ${bucket} is not the one that the service's TENURE_STAGING_BUCKET names`;
         throw new TenureError("permission_denied", "wrong_bucket", message, { field: "bucket" });
       }
-      const prefix = checkPrefix(written);
-      return openFolder(moveKey?.length ? encrypting(store, moveKey) : store, bucket, prefix);
+      const folder = openFolder(store, bucket, checkPrefix(written));
+      if (purpose !== "export") return encrypted(folder, cipherFor(purpose, key, folder.prefix));
+      if (key?.length)
+        throw invalidArgument("key", "is only for the purposes backup and move; an export is not encrypted");
+      return folder;
     },
   };
 }
 
-const [nonceBytes, tagBytes] = [12, 16];
-
-/** An object is a nonce, its AES-256-GCM text and the tag. The tag covers its key, so no object can pass for another. */
-function encrypting(store: Store, secret: Uint8Array): Store {
-  if (secret.length !== 32) throw invalidArgument("move_key", "must be 32 random bytes");
+function encrypted(folder: StagingFolder, cipher: Cipher): StagingFolder {
   return {
-    ...store,
-    put(bucket, key, body, signal) {
-      const nonce = randomBytes(nonceBytes);
-      const cipher = createCipheriv("aes-256-gcm", secret, nonce).setAAD(Buffer.from(key));
-      return store.put(
-        bucket,
-        key,
-        Buffer.concat([nonce, cipher.update(body), cipher.final(), cipher.getAuthTag()]),
-        signal,
-      );
-    },
-    async get(bucket, key, most, signal) {
-      const stored = await store.get(bucket, key, most + nonceBytes + tagBytes, signal);
-      if (stored === undefined) return undefined;
-      try {
-        const decipher = createDecipheriv("aes-256-gcm", secret, stored.subarray(0, nonceBytes), {
-          authTagLength: tagBytes,
-        });
-        decipher.setAAD(Buffer.from(key)).setAuthTag(stored.subarray(-tagBytes));
-        return Buffer.concat([decipher.update(stored.subarray(nonceBytes, -tagBytes)), decipher.final()]);
-      } catch {
-        throw failedPrecondition("bad_checksum", `${key} has been changed, or was not encrypted with this move's key`);
-      }
+    ...folder,
+    put: (path, body, signal) => folder.put(path, cipher.seal(path, body), signal),
+    async get(path, most, signal) {
+      const stored = await folder.get(path, most + cipher.overhead, signal);
+      return stored && cipher.open(path, stored);
     },
   };
 }

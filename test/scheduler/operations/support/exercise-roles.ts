@@ -24,6 +24,7 @@ import {
   startScheduler,
   startWorker,
 } from "../../../../sdk/index.ts";
+import { stageWorkspace } from "../../../../services/lifecycle/platform/export-workspace.ts";
 import { CheckedImport } from "../../../../services/lifecycle/platform/import-workspace.ts";
 import { temporaryDirectory } from "../../../support/directory.ts";
 import type { Deployment } from "../../support/deployment.ts";
@@ -255,10 +256,11 @@ export const exercises: Record<string, (stage: Stage) => Promise<void>> = {
 export async function moveAwayAndBack({ admin }: Stage, client: LifecycleClient) {
   const set = (standing: string) =>
     admin.pool.query(sql.unsafe`update platform.workspaces set standing = ${standing}, status = 'suspended'`);
-  const [place, moveKey] = [{ bucket: "exports", prefix: "move" }, randomBytes(32)];
+  const place = { bucket: "exports", prefix: "move" };
+  const sealing = { purpose: "move", key: randomBytes(32) } as const;
   await set("active");
   const { id } = await client.advanceMove({ workspaceId, state: "leaving" });
-  await exportWorkspace(client, workspaceId, { ...place, moveKey });
+  await stageWorkspace(client, workspaceId, { ...place, ...sealing });
   await client.advanceMove({ workspaceId, state: "staying", id });
   const plain = { bucket: "exports", prefix: "plain" };
   await exportWorkspace(client, workspaceId, plain);
@@ -272,7 +274,7 @@ export async function moveAwayAndBack({ admin }: Stage, client: LifecycleClient)
   await set("provisioning");
   const sharedRows = randomBytes(8);
   const arriving = await client.advanceMove({ workspaceId, state: "arriving", otherId: id, sharedRows });
-  const checked = await CheckedImport.of(client, workspaceId, place, moveKey);
+  const checked = await CheckedImport.of(client, workspaceId, place, sealing);
   await checked.load();
   await client.advanceMove({ workspaceId, ...arriving, state: "arrived" });
   return { deletedRows, records: checked.report.records };
