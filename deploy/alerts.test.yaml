@@ -173,3 +173,15 @@ tests:
         exp_alerts:
           - exp_labels: { job: tenure, kind: billing, severity: warning }
             exp_annotations: { summary: "The kind billing has work, but is not in the config." }
+
+  - name: a workspace that is enabled where a move has fenced it fires once the move has had its time
+    interval: 1m
+    input_series:
+      - { series: 'tenure_fenced_workspaces{job="tenure"}', values: "1x20" }
+    alert_rule_test:
+      - { alertname: TenureWorkspaceFenced, eval_time: 14m }
+      - alertname: TenureWorkspaceFenced
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { job: tenure, severity: warning }
+            exp_annotations: { summary: "A workspace is enabled here, but a move keeps its schedules from running." }

@@ -81,6 +81,14 @@ groups:
         annotations:
           summary: The kind {{ $labels.kind }} has work, but is not in the config.
 
+      - alert: TenureWorkspaceFenced
+        expr: max by (job) (tenure_fenced_workspaces) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: A workspace is enabled here, but a move keeps its schedules from running.
+
       - alert: TenureDeadLetters
         expr: max by (job) (tenure_dead_letters) > 0
         labels:

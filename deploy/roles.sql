@@ -1,5 +1,5 @@
--- One role for each process. Run this once, as an administrator, in the database that Tenure will use. No role can log
--- in until you give it a password. Replace platform.workspaces if your config names another workspace record.
+-- One role for each process of the split form. Run this once, as an administrator, in the database that Tenure will use.
+-- No role can log in until you give it a password. Replace platform.workspaces if your config names another record.
 
 create role tenure_migrator login;
 create role tenure_scheduler login;

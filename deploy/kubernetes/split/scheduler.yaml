@@ -35,8 +35,9 @@ spec:
           env:
             - name: TENURE_DATABASE_URL
               valueFrom: { secretKeyRef: { name: tenure-secrets, key: scheduler-database-url } }
+            # Only if a kind streams.
             - name: TENURE_NATS_URL
-              valueFrom: { secretKeyRef: { name: tenure-secrets, key: nats-url } }
+              valueFrom: { secretKeyRef: { name: tenure-secrets, key: nats-url, optional: true } }
             - name: TENURE_JWT_SECRET
               valueFrom: { secretKeyRef: { name: tenure-secrets, key: jwt-secret } }
           ports:

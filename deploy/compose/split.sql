@@ -1,13 +1,4 @@
--- PostgreSQL's image runs this with psql, once, when its volume is empty.
-
-create schema platform;
-create table platform.workspaces (
-  id text primary key,
-  standing text not null default 'active',
-  status text not null default 'enabled',
-  time_zone text not null default 'UTC'
-);
-insert into platform.workspaces (id) values ('demo');
+-- The roles of compose.split.yaml. PostgreSQL's image runs this with psql, once, after workspaces.sql.
 
 \ir ../roles.sql
 

@@ -35,8 +35,9 @@ spec:
           env:
             - name: TENURE_DATABASE_URL
               valueFrom: { secretKeyRef: { name: tenure-secrets, key: worker-database-url } }
+            # Only if a kind streams.
             - name: TENURE_NATS_URL
-              valueFrom: { secretKeyRef: { name: tenure-secrets, key: nats-url } }
+              valueFrom: { secretKeyRef: { name: tenure-secrets, key: nats-url, optional: true } }
           ports:
             - { name: metrics, containerPort: 9464 }
           startupProbe: { httpGet: { path: /livez, port: metrics }, periodSeconds: 2, failureThreshold: 60 }
