@@ -5,6 +5,7 @@ export { type BatchRun, Refusal, RetryLater, type Run } from "../services/schedu
 export { type Config, defineConfig, defineModule, type Module, type ModuleContext } from "./config.ts";
 export type { CalendarOptions } from "../services/scheduler/kinds/calendars.ts";
 export type { DefaultSchedule, GlobalSchedule } from "../services/scheduler/kinds/default-schedule.ts";
+export { httpHandler, type HttpHandlerOptions } from "./http-handler.ts";
 export { loadConfig } from "./load-config.ts";
 
 // Schedules and runs
