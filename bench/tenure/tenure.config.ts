@@ -78,4 +78,7 @@ const streamed = Object.entries({ ...kinds, unconsumed: {} }).map(
   ([name, kind]) => [name, { ...kind, delivery: "stream" }] as const,
 );
 
-export default defineConfig({ kinds: process.env.TENURE_NATS_URL ? Object.fromEntries(streamed) : kinds });
+export default defineConfig({
+  sharedTables: ["public.effects"],
+  kinds: process.env.TENURE_NATS_URL ? Object.fromEntries(streamed) : kinds,
+});
