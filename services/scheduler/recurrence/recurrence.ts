@@ -49,7 +49,11 @@ export interface Plan extends Clockwork {
 
 const START = /^(\d{4})-(\d\d)-(\d\d)(?:[Tt ](\d\d):(\d\d)(?::(\d\d)(?:\.0{1,9})?)?)?$/;
 
+/** Saving or claiming a schedule reads its start several times in a row. */
+let lastStart = { text: "1970-01-01", wall: 0 };
+
 export function parseStart(text: string): number {
+  if (text === lastStart.text) return lastStart.wall;
   const match = START.exec(text);
   if (match === null) {
     const advice = /:\d\d(?:\.\d+)? ?(?:Z|[+-]\d\d:?\d\d)$/i.test(text.slice(0, 64))
@@ -60,6 +64,7 @@ export function parseStart(text: string): number {
   const wall = wallOfMatch(match);
   if (wall === undefined) throw badStart(`"${text}" is not on the calendar; check the month, the day and the time`);
   if (wall < 0) throw badStart(`"${text}" is too early; use a year from ${FIRST_YEAR} to ${LAST_YEAR}`);
+  lastStart = { text, wall };
   return wall;
 }
 

@@ -146,8 +146,7 @@ class RolledTimetable extends Timetable {
 }
 
 /** Throws a TenureError when the stored text can't be read. */
-export function timetableOf(recurrence: Recurrence): Timetable {
-  const plan = readRecurrence(recurrence);
+export function timetableOf(recurrence: Recurrence, plan: Plan = readRecurrence(recurrence)): Timetable {
   const { lastTime } = recurrence;
   return plan.rolling ? new RolledTimetable(plan, lastTime, plan.rolling) : new Timetable(plan, lastTime);
 }

@@ -23,7 +23,7 @@ const COMING_YEAR = 366 * DAY;
 /** What may surprise the author of a valid recurrence, at most one for each code. Times are epoch milliseconds, and `through` is the last that is being shown. */
 export function warningsFor(recurrence: Recurrence, now: number, through = now): Warning[] {
   const plan = readRecurrence(recurrence);
-  const timetable = timetableOf(recurrence);
+  const timetable = timetableOf(recurrence, plan);
   const next = timetable.next(now);
   if (next === undefined) return [ended(timetable.previous(now + 1))];
 
