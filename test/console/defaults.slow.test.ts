@@ -34,6 +34,7 @@ test("a changed default says what it has of its own, and is reset, also through 
   await choose(button(dialog(page), "Reset"));
   await see(card(page, "Details"), "Follows the config.");
   expect(await stored("digest")).toMatchObject({ recurrence, payload: {}, declared: { overridden: [] } });
+  await dialog(page).waitFor({ state: "detached" });
   expect(await button(page, "Reset").count()).toBe(0);
 });
 

@@ -86,6 +86,7 @@ const table: Record<string, Row> = {
     request: ({ scheduleId }) => ({ schedule: { id: scheduleId, version: 1 }, updateMask: { paths: ["payload"] } }),
   },
   PauseSchedule: { access: "workspace", operators: true, needs: ["manage"], request: one },
+  ResetSchedule: { access: "workspace", operators: true, needs: ["manage"], request: one },
   ResumeSchedule: { access: "workspace", operators: true, needs: ["manage"], request: one },
   DuplicateSchedule: { access: "workspace", needs: ["read", "create"], request: one },
   TriggerSchedule: { access: "workspace", operators: true, needs: ["manage"], request: one },
@@ -236,7 +237,12 @@ describe.each(methods.map((method) => [method.name, method] as const))("%s", (na
         : [machineToken(["tenure.service"]), userToken("bob", needed)];
     if (operators) tokens.push(machineToken(["tenure.operator"]));
     if (needs.includes("manage")) tokens.push(userToken("ada", ["report.read"]));
-    for (const token of tokens) await expect(call(method, token, await fresh())).resolves.toBeDefined();
+    for (const token of tokens) {
+      const answer = call(method, token, await fresh());
+      // The target has no default, which only a caller that is admitted gets to hear.
+      if (name === "ResetSchedule") expect(await verdict(answer)).toBe("failed_precondition no_default");
+      else await expect(answer).resolves.toBeDefined();
+    }
   });
 
   if (needs.includes("manage") || needs.includes("create")) {

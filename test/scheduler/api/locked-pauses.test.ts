@@ -3,6 +3,7 @@ import { createSchedulerClient, PauseReason, ScheduleState } from "../../../sdk/
 import { Refusal, sql } from "../../../sdk/index.ts";
 import { listActions, pauseSchedules } from "../../../sdk/operator.ts";
 import { resolveConfig } from "../../../sdk/resolve-config.ts";
+import { importRunner } from "../../cli/run-import.ts";
 import { daily, stamp, startApi, storedRows, verdict, workspaceId } from "./support/api.ts";
 
 function handler({ payload }) {
@@ -115,4 +116,20 @@ test("a bulk pause locks unless told not to, and what is paused already is locke
     "Unlocked the pause of 2 schedules",
     "Locked the pause of 2 schedules",
   ]);
+});
+
+test("an import that enables its schedules leaves one whose pause is locked", async () => {
+  const run = importRunner(config, api.env);
+  const line = {
+    workspace: workspaceId,
+    kind: "report",
+    cron: "45 8 * * *",
+    time_zone: "UTC",
+    last_run_at: "2030-03-01T08:45:02Z",
+  };
+  const file = ["s", "t"].map((id) => JSON.stringify({ ...line, id })).join("\n");
+  await run(file);
+  await service.pauseSchedule({ ...scope, locked: true });
+  expect(await run(file, { enable: true })).toContain("1 enabled");
+  expect(await api.get("s")).toMatchObject({ pauseReason: PauseReason.IMPORTED, pauseLocked: true });
 });
