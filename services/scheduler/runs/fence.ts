@@ -6,7 +6,7 @@ import type { Transaction } from "../../../libs/shared/database/database.ts";
 import { arrayOf, type Queryable, queryJson } from "../../../libs/shared/database/queryable.ts";
 import { typed } from "../../../libs/shared/database/statements.ts";
 import { failedPrecondition } from "../../../libs/shared/errors.ts";
-import type { Waiting } from "../schedules/rows.ts";
+import { notingSuspension, type Waiting } from "../schedules/rows.ts";
 import { updateRuns } from "./transitions.ts";
 
 /** Of the only `tenure.schedules` in the statement. */
@@ -57,7 +57,7 @@ export async function setFence(tx: Transaction, workspaceId: string, isFenced: b
     return false;
   // This waits for a claim that is under way, whose run the next statement then sees.
   await tx.query(
-    sql.unsafe`update tenure.schedules set wait_reason = 'move', claim_at = null where ${ours} and ${isUnfenced}`,
+    sql.unsafe`update tenure.schedules s set wait_reason = 'move', claim_at = null, ${notingSuspension} where ${ours} and ${isUnfenced}`,
   );
   await tx.query(sql.unsafe`${updateRuns("fence", { where: ours }, sql.fragment`watched = true`)}`);
   return !(await tx.exists(sql.unsafe`

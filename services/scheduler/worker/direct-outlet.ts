@@ -9,7 +9,7 @@ import type { RunStore } from "../runs/store.ts";
 import type { KindRunner } from "./kind-runner.ts";
 import type { Leased } from "./recorder.ts";
 
-const largestClaim = 1000;
+const largestClaim = 500;
 /** A slot that comes free ends the wait sooner. */
 const waitMs = 100;
 
@@ -34,9 +34,10 @@ export class DirectOutlet implements Outlet {
   #room(claiming: number): Room {
     const { capacity, isBehindOnRecords } = this.#runner;
     if (isBehindOnRecords) return { runs: 0 };
+    // Handlers get through much of what they have before a claim that is under way brings more.
+    if (capacity.isQuick) return { runs: Math.min(capacity.roomToLease(claiming >> 2), largestClaim) };
     const calls = capacity.roomToLease(Math.ceil(claiming / this.#runsPerCall));
     if (this.#runsPerCall > 1 && calls > 0) return { runs: this.#runsPerCall };
-    if (capacity.isQuick) return { runs: Math.min(calls, largestClaim) };
     // Who has which slots is not known until the other claim has ended.
     if (claiming > 0) return { runs: 0 };
     const forIdle = Math.max(calls, capacity.freeSlots) * this.#runsPerCall;
