@@ -15,6 +15,12 @@ where parked or in_line_since is not null or starts_with(kind, 'moved:');
 
 update tenure.open_runs set kind = regexp_replace(kind, '^moved:', '') where starts_with(kind, 'moved:');
 
+-- The ending of a run that goes back to waiting at no cost was named after the column that goes.
+alter domain tenure.ending drop constraint open_runs_ending;
+update tenure.open_runs set ending = 'returned' where ending = 'parked';
+alter domain tenure.ending add constraint open_runs_ending check (
+  value in ('succeeded', 'refused', 'fault', 'interrupted', 'lease_lost', 'unstarted', 'returned', 'skipped', 'deferred'));
+
 -- A claim finds schedules by claim_at, so whatever writes this table, none can take one that has to wait.
 alter table tenure.schedules
   drop parked,

@@ -10,7 +10,7 @@ test.for<[EndingType, Partial<Tally>, number, object]>([
   ["succeeded", { faults: 49 }, 0, { final: true, status: "succeeded" }],
   ["refused", {}, 0, { final: true, status: "refused" }],
   ["skipped", {}, 0, { final: true, status: "skipped" }],
-  ["parked", { faults: 49 }, 0, again(0, { faults: 49 })],
+  ["returned", { faults: 49 }, 0, again(0, { faults: 49 })],
   ["fault", {}, 0, again(5, { faults: 1 })],
   ["fault", {}, 1, again(6, { faults: 1 })],
   ["fault", { faults: 3 }, 0, again(40, { faults: 4 })],

@@ -2,7 +2,7 @@ import type { Kind } from "../kinds/kind.ts";
 
 /** How an attempt ended, or why it never began. */
 export type EndingType =
-  "succeeded" | "refused" | "fault" | "interrupted" | "lease_lost" | "unstarted" | "parked" | "skipped" | "deferred";
+  "succeeded" | "refused" | "fault" | "interrupted" | "lease_lost" | "unstarted" | "returned" | "skipped" | "deferred";
 
 export interface Ending {
   type: EndingType;
@@ -27,9 +27,9 @@ export const lostLease: Ending = {
   detail: null,
 };
 
-/** The run has saved its progress, and gives way. Like any run that is parked it costs nothing, and is due at once. */
+/** The run has saved its progress, and gives way. Like any run that is returned it costs nothing, and is due at once. */
 export const handOver: Ending = {
-  type: "parked",
+  type: "returned",
   code: "handed_over",
   message: "The run goes on from its last step",
   detail: null,
@@ -79,7 +79,7 @@ export function storable(text: unknown): string {
   return String(text).slice(0, 2000).toWellFormed().replaceAll("\0", "\uFFFD");
 }
 
-/** What has been held against a run so far. */
+/** What has been counted against a run so far. */
 export interface Tally {
   faults: number;
   lostLeases: number;
@@ -113,7 +113,7 @@ export function judge(
 
   // Until it has run apart, the process may have been killed by the run beside this one.
   const isFree =
-    ending === "parked" ||
+    ending === "returned" ||
     ending === "unstarted" ||
     (ending === "lease_lost" && lostLeases <= suspectAfterLostLeases) ||
     (ending === "deferred" && tally.deferredSeconds <= freeDeferredSeconds);

@@ -97,7 +97,7 @@ async function archiveAndRelease(
   return archived;
 }
 
-/** Ends attempts, which are then to be settled. Returns those whose lease still held. */
+/** Ends attempts, which are then to be settled. Returns those whose lease was still theirs. */
 export async function endAttempts(
   tx: Transaction,
   finishes: readonly Finish[],

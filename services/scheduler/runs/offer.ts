@@ -154,7 +154,7 @@ export function withdrawOffers(
   before: number,
   limit: number,
 ): Promise<readonly number[]> {
-  const ending = updateRuns("withdraw", offeredBy(kind, before, limit), sql.fragment`ending = 'parked'`);
+  const ending = updateRuns("withdraw", offeredBy(kind, before, limit), sql.fragment`ending = 'returned'`);
   return tx.anyFirst(typed<{ key: number }>`${ending} returning r.schedule_key::float8 as key`);
 }
 

@@ -8,7 +8,7 @@ import type { Trigger } from "../schedules/run-record.ts";
 import type { Neighbours } from "../schedules/timing.ts";
 import { deleteRuns, insertRuns } from "./transitions.ts";
 
-/** The dispatcher reads a schedule's open runs on each of its turns. */
+/** Each claim of a schedule reads its open runs. */
 export const maxOpenRuns = 2000;
 
 export interface QueuedRun extends Occurrence, Neighbours {
@@ -46,7 +46,18 @@ const queuedColumns = [
 ];
 
 /** Queues runs of a locked schedule, and returns their ids. Save its position afterwards, or no dispatcher will look. */
-export async function enqueueRuns(tx: Queryable, key: number, runs: readonly QueuedRun[]): Promise<string[]> {
+export function enqueueRuns(tx: Queryable, key: number, runs: readonly QueuedRun[]): Promise<string[]> {
+  return enqueueRunsOfEach(
+    tx,
+    runs.map((run) => ({ ...run, key })),
+  );
+}
+
+/** The same for many schedules. Each run has its schedule's key. */
+export async function enqueueRunsOfEach(
+  tx: Queryable,
+  runs: readonly (QueuedRun & { key: number })[],
+): Promise<string[]> {
   if (runs.length === 0) return [];
   const correlation = currentCorrelation();
   const rows = sql.fragment`
@@ -62,8 +73,8 @@ export async function enqueueRuns(tx: Queryable, key: number, runs: readonly Que
          json_to_recordset(${JSON.stringify(runs)}::text::json) q (
            id uuid, time float8, "localTime" text, "timeZone" text, trigger text, "requestId" text, "requestedBy" text,
            attempts int, "startTime" float8, "dueTime" float8, "staleTime" float8, "previousTime" float8, "nextTime" float8,
-           errors jsonb)
-    where s.key = ${key}::text::bigint`;
+           errors jsonb, key bigint)
+    where s.key = q.key`;
   return queryJson(
     tx,
     sql.fragment`${insertRuns("enqueue", queuedColumns, rows)} returning to_json(r.id)::text as json`,

@@ -69,7 +69,7 @@ export async function settle(
     reportArchived(store, archived);
     reportPositions(store, changes);
     for (const { verdict, kind, ending } of runs) {
-      if (!verdict.final && ending !== "parked" && ending !== "unstarted")
+      if (!verdict.final && ending !== "returned" && ending !== "unstarted")
         store.metrics.retries.inc({ kind, cause: ending });
     }
   };
@@ -177,7 +177,7 @@ async function requeue(tx: Transaction, runs: readonly JudgedRun[]): Promise<voi
     started_at = case when r.ending <> 'unstarted' or r.attempts > 1 then r.started_at end,
     stale_at = case when r.ending <> 'unstarted' then r.stale_at end,
     due_at = case
-      when r.ending in ('parked', 'unstarted') then r.due_at
+      when r.ending in ('returned', 'unstarted') then r.due_at
       when r.ending = 'deferred' then greatest(r.due_at, tenure.now() + asked.delay * interval '1 second')
       else tenure.now() + asked.delay * interval '1 second' end,
     attempt_errors = case when r.ending in ('fault', 'interrupted', 'lease_lost')

@@ -61,7 +61,7 @@ export interface Grant extends Neighbours {
   startTime?: StartTime;
 }
 
-/** `suspect`: held back as asked. `busy`: the row is locked, so ask again. `none`: there is nothing to start. */
+/** `suspect`: left on offer, as asked. `busy`: the row is locked, so ask again. `none`: there is nothing to start. */
 export type StartResult = Grant | "suspect" | "busy" | "none";
 
 /**
@@ -264,7 +264,7 @@ async function turnAway(
     "turnAway",
     { asked: sql.fragment`found asked` },
     sql.fragment`
-      ending = case when asked.available then 'skipped' else 'parked' end,
+      ending = case when asked.available then 'skipped' else 'returned' end,
       outcome_code = case when asked.available then 'missed' else r.outcome_code end,
       outcome_message = case when asked.available then ${skipMessages.missed} else r.outcome_message end`,
   );

@@ -10,7 +10,7 @@ import type { NewPosition } from "../schedules/position.ts";
 import { dueChannel } from "../schedules/rows.ts";
 
 /**
- * What the statements that move runs along work with. None of them waits for a lock: a row that is held is left for
+ * What the statements that move runs along work with. None of them waits for a lock: a row that is locked is left for
  * the next try, so a caller's long transaction holds up only its own schedule.
  */
 export interface RunStore {

@@ -88,7 +88,7 @@ export const finishedRunColumns = sql.fragment`
 export const openRunColumns = sql.fragment`
   ${commonColumns},
   case when r.ending = 'succeeded' then 'succeeded'
-       when r.phase in ('waiting', 'offered') or r.ending in ('unstarted', 'parked', 'skipped') then 'queued'
+       when r.phase in ('waiting', 'offered') or r.ending in ('unstarted', 'returned', 'skipped') then 'queued'
        else 'running' end as status,
   case when r.ending = 'succeeded' then tenure.ms(r.finished_at) end as "finishTime",
   null::float8 as "skippedThroughTime",
