@@ -77,6 +77,9 @@ export const faults = {
   "worker killed just after its commit": killWorker("tick", "after commit"),
   "worker killed in a batch": killWorker("batch", "in commit"),
   "worker killed while it holds a workspace's slot": killWorker("capped", "before commit"),
+  "worker killed in a loop's page": killWorker("staged", "in commit"),
+  "worker killed just after a step": killWorker("staged", "after commit"),
+  "worker frozen in a loop past its lease": freezeWorker("staged"),
   "worker frozen past its lease": freezeWorker("tick"),
   "worker frozen in a batch past its lease": freezeWorker("batch"),
 

@@ -26,6 +26,15 @@ export const mutations: Record<string, Mutation> = {
     fault: "worker frozen past its lease",
     apply: (pool) => pool.query(uncheckedClose),
   },
+  checkpoints: {
+    fault: "worker killed just after a step",
+    apply: (pool) =>
+      pool.query(`
+        create function forget_step() returns trigger language plpgsql
+          as $$ begin delete from tenure.steps where run_id = new.id; return null; end $$;
+        create trigger forget_step after update of lost_leases on tenure.open_runs
+          for each row when (new.lost_leases > old.lost_leases) execute function forget_step()`),
+  },
   "batch-lease-check": {
     fault: "worker frozen in a batch past its lease",
     // A batch that was frozen has taken too long, and may be split into single runs.

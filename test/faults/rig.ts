@@ -25,6 +25,7 @@ const tables = `
   -- No unique key: a second effect must get in, to be seen.
   create table effects (run_id uuid, schedule_id text, occurrence_at timestamptz, worker text, at timestamptz default clock_timestamp());
   create index on effects (at);
+  create table stages (run_id uuid, stage text, at timestamptz default clock_timestamp());
 
   -- A run has ten attempts, so an outage that was held against it would not show in its outcome.
   create table charges (run_id uuid, schedule_id text, occurrence_at timestamptz, detail text);

@@ -7,8 +7,8 @@ const main = fileURLToPath(new URL("main.ts", import.meta.url));
 const round = (...args: string[]) => spawnProcess(process.execPath, [main, ...args]).exited;
 
 test.concurrent.for([
-  ["with kinds of both deliveries", true, []],
-  ["with direct kinds and no NATS", false, ["--no-nats", "--schedules", "50"]],
+  ["with kinds of both deliveries", true, ["--schedules", "100"]],
+  ["with direct kinds and no NATS", false, ["--no-nats", "--schedules", "40"]],
 ] as const)("no run is lost or applied twice under each fault once, %s", async ([, hasNats, args], { expect }) => {
   const { code, stdout, stderr } = await round(...args);
   console.log(stdout);

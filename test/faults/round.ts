@@ -7,6 +7,7 @@ import { checkLimits, findLeaks, gatherLimitEvidence, type LimitFindings } from 
 import type { Step, Wave } from "./plan.ts";
 import { Rig } from "./rig.ts";
 import { startsFileIn } from "./service.ts";
+import { checkStages } from "./stages-checker.ts";
 import { Stopwatch } from "./stopwatch.ts";
 
 const restMs = 15_000;
@@ -104,6 +105,7 @@ export async function runRound(options: RoundOptions): Promise<Round> {
       ...(deadLetters > 0 ? [`${deadLetters} messages went to dead letters`] : []),
       ...findings.violations,
       ...limits.violations,
+      ...(await checkStages(rig.pool)),
       ...leaks,
     ];
     const repeatedRuns = repeated.rows[0].count;
