@@ -12,6 +12,8 @@ export async function makeOnce(name: string, script: string): Promise<string> {
   const folder = join(inject("runDirectory"), name);
   const unlessMade = `[ -e "$1.made" ] && exit; rm -rf "$1"; mkdir "$1"\n${script}\n: >"$1.made"`;
   await promisify(execFile)("flock", [`${folder}.lock`, "bash", "-euo", "pipefail", "-c", unlessMade, name, folder], {
+    // What an npm script is told about its own package would mislead another npm.
+    env: Object.fromEntries(Object.entries(process.env).filter(([name]) => !name.startsWith("npm_"))),
     cwd: fileURLToPath(new URL("../..", import.meta.url)),
     maxBuffer: Number.POSITIVE_INFINITY,
   });

@@ -9,7 +9,7 @@ import { afterFile } from "../support/cleanup.ts";
 import { createTestDatabase } from "../support/database.ts";
 import { temporaryDirectory } from "../support/directory.ts";
 import { connectNats, testNats } from "../support/nats.ts";
-import { queryOnce } from "../support/query-once.ts";
+import type { TestProcess } from "../support/process.ts";
 import type { Version } from "./versions.ts";
 
 export type Installation = Awaited<ReturnType<typeof installReleased>>;
@@ -37,6 +37,10 @@ const permissions = Object.entries({
   "queries.schedules": "read create",
 }).flatMap(([subject, verbs]) => verbs.split(" ").map((verb) => `${subject}.${verb}`));
 
+const secret = randomBytes(32).toString("hex");
+/** A service's and Ada's, by the folder of the release that made them. */
+const tokens = new Map<string, [string, string]>();
+
 /**
  * A database that the released version has migrated, its streams and its export folder. Either version can be run on
  * them. It is driven only through what the release made public: the command, the RPCs as JSON, and the schema.
@@ -49,13 +53,15 @@ export async function installReleased(released: Version, staging = temporaryDire
     TENURE_DATABASE_URL: url,
     TENURE_NATS_URL: nats.url,
     TENURE_NATS_PREFIX: nats.prefix,
-    TENURE_JWT_SECRET: randomBytes(32).toString("hex"),
+    TENURE_JWT_SECRET: secret,
     TENURE_PORT: "0",
     TENURE_STAGING_URL: pathToFileURL(staging).href,
     TENURE_STAGING_BUCKET: "exports",
     UPGRADE_ADDITIONS: String(hasAdditions),
   };
-  const rows = (text: string, values?: unknown[]) => queryOnce<any>(url, text, values);
+  const pool = new pg.Pool({ connectionString: url, max: 2 });
+  afterFile("clients", () => pool.end());
+  const rows = async (text: string, values?: unknown[]): Promise<any[]> => (await pool.query(text, values)).rows;
   const column = async (text: string, values?: unknown[]) =>
     (await rows(text, values)).map((row) => Object.values(row)[0]);
 
@@ -93,11 +99,14 @@ export async function installReleased(released: Version, staging = temporaryDire
 
   await rows(readFileSync(new URL("fixtures/schema.sql", import.meta.url), "utf8"));
   await rows("insert into platform.workspaces (id) values ('acme'), ('globex')");
-  const [machineToken, adaToken] = await Promise.all([
-    tenure(released, `token --service --platform --consumer${hasAdditions ? " --move" : ""}`),
-    tenure(released, `token --user ada --workspace acme --permissions ${permissions.join()}`),
-    tenure(released, "migrate"),
-  ]);
+  await tenure(released, "migrate");
+  const [machineToken, adaToken] =
+    tokens.get(released.root) ??
+    (await Promise.all([
+      tenure(released, `token --service --platform --consumer${hasAdditions ? " --move" : ""}`),
+      tenure(released, `token --user ada --workspace acme --permissions ${permissions.join()}`),
+    ]));
+  tokens.set(released.root, [machineToken, adaToken]);
   env.TENURE_TOKEN = machineToken;
   const machine = caller(machineToken);
 
@@ -181,3 +190,13 @@ export const daily = (time = "09:00", rrule = "FREQ=DAILY") => ({
   start: `2100-02-01T${time}`,
   timeZone: "UTC",
 });
+
+/** A statement that the schema refuses may be retried until it leaves no other trace than a line in the log. */
+export async function stopWithoutErrors(processes: TestProcess[], planned = /"schedule":"new-on-\d-fails"/) {
+  for (const { code, stdout, stderr } of await Promise.all(processes.map((each) => each.stop()))) {
+    const errors = (stdout + stderr)
+      .split("\n")
+      .filter((line) => /"level":[56]0|"err":/.test(line) && !planned.test(line));
+    expect({ code, errors }).toEqual({ code: 0, errors: [] });
+  }
+}

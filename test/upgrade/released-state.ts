@@ -32,6 +32,7 @@ const schedules = {
   "paused-invalid": {},
   "run-waiting": { kind: "patient" },
   "run-offered": { recurrence: late },
+  "run-streamed": { kind: "streamed", recurrence: late },
   "run-leased": {},
   "run-committed": {},
   "run-refused": {},
@@ -102,7 +103,7 @@ export async function fill(site: Installation, released: Version) {
   const manual = { scheduleId: "run-by-hand", requestId: "only-once" };
   const { run: manualRun } = await machine("Scheduler/TriggerSchedule", manual);
   await machine("Scheduler/BackfillSchedule", { scheduleId: "run-by-hand", startTime: march(1, "00:00") });
-  const offered = ["run-offered", modules.streamId, modules.querySchedule];
+  const offered = ["run-offered", "run-streamed", modules.streamId, modules.querySchedule];
   await reach("offered", "run-by-hand", "run-external", ...offered);
   if (site.hasAdditions)
     await expect.poll(() => rows("select from tenure.schedules where in_line_since is not null")).toHaveLength(1);

@@ -1,7 +1,6 @@
 import { describe, expect, test } from "vitest";
-import type { TestProcess } from "../support/process.ts";
 import { addedDays, expectAdditionsStored, withoutOperators } from "./added-state.ts";
-import { daily, type Installation, installReleased, march } from "./installation.ts";
+import { daily, type Installation, installReleased, march, stopWithoutErrors } from "./installation.ts";
 import { fill, query, readEverything, template } from "./released-state.ts";
 import { buildReleased, installToday, releasedCommits, type Version } from "./versions.ts";
 
@@ -152,17 +151,22 @@ async function upgrade(released: Version, [first, ...later]: [Pair, Pair, Pair])
   const lifecycle = await site.start(today, "lifecycle");
   await expectNothingChanged(site, filled);
 
-  // No scheduler runs yet that could offer these again, so the worker has only the released envelopes to go by.
+  // No scheduler runs yet that could offer this again, so the worker has only the released envelope to go by.
   const worker = await site.start(first.worker, "worker");
-  const stillOpen = () => site.column("select id from tenure.open_runs where schedule_id = any ($1)", [filled.offered]);
-  await expect.poll(stillOpen, { interval: 100 }).toEqual([]);
+  const stillOpen = (ids: string[]) =>
+    site.column("select id from tenure.open_runs where schedule_id = any ($1)", [ids]);
+  await expect.poll(() => stillOpen(["run-streamed"]), { interval: 100 }).toEqual([]);
+  // The others' kinds are direct now, and nobody reads their envelopes.
   let processes = [worker, await site.start(first.scheduler, "scheduler")];
+  await expect.poll(() => stillOpen(filled.offered), { interval: 100 }).toEqual([]);
   await finishWhatWasBegun(site, filled);
   await workOneDay(site, 4);
 
   for (const [index, pair] of later.entries()) {
-    await stopWithoutErrors(processes);
-    processes = await Promise.all([site.start(pair.worker, "worker"), site.start(pair.scheduler, "scheduler")]);
+    if (pair.worker !== pair.scheduler) {
+      await stopWithoutErrors(processes);
+      processes = await Promise.all([site.start(pair.worker, "worker"), site.start(pair.scheduler, "scheduler")]);
+    }
     await workOneDay(site, 5 + index);
   }
   await expectEachPeriodOnce(site, filled);
@@ -234,7 +238,7 @@ async function expectEveryState(site: Installation, { exports, deadLetters }: Fi
 /** Today's version says all that the release said, before any work is done. It may say more. */
 async function expectNothingChanged(site: Installation, filled: Filled) {
   for (const [workspaceId, datasets] of Object.entries(filled.exports)) {
-    expect(await site.exported(today, workspaceId)).toMatchObject(withoutOperators(datasets));
+    expect(await site.exported(today, workspaceId)).toMatchObject(withWaitReasons(withoutOperators(datasets)));
   }
   expect(JSON.parse(await site.tenure(today, "dead-letters list --json"))).toMatchObject(filled.deadLetters);
 
@@ -244,6 +248,15 @@ async function expectNothingChanged(site: Installation, filled: Filled) {
   expect(await readEverything(site)).toMatchObject(filled.answers);
   await stopWithoutErrors([scheduler]);
   await locks.query("rollback");
+}
+
+/** The release had a column for each reason why a schedule waits, where today's version has one for all. */
+function withWaitReasons(datasets: Record<string, any[]>) {
+  const schedules = datasets["tenure.schedules"]!.map(({ parked, in_line_since: since, ...schedule }) => ({
+    ...schedule,
+    ...(since ? { wait_reason: "limits", claim_at: since } : { wait_reason: parked ? "workspace" : null }),
+  }));
+  return { ...datasets, "tenure.schedules": schedules };
 }
 
 /** Callers go on with the leases, request ids and runs that the release gave them. */
@@ -316,6 +329,7 @@ async function expectEachPeriodOnce({ rows, column, machine, ada, hasAdditions }
     "paused-failures": "4 5 6",
     "run-waiting": everyDay,
     "run-offered": everyDay,
+    "run-streamed": everyDay,
     "run-leased": everyDay,
     "run-committed": "1 3 4 5 6",
     "run-refused": "1 2 4 5 6",
@@ -328,7 +342,7 @@ async function expectEachPeriodOnce({ rows, column, machine, ada, hasAdditions }
   };
   expect(await daysOf("table shop.invoices")).toEqual(billed);
   const succeeded =
-    "select * from tenure.runs where status = 'succeeded' and kind in ('job', 'brittle', 'patient', 'external', 'held', 'limited')";
+    "select * from tenure.runs where status = 'succeeded' and kind in ('job', 'streamed', 'brittle', 'patient', 'external', 'held', 'limited')";
   expect(await daysOf(succeeded)).toEqual({ ...billed, "run-external": "3" });
   // Its first refusal was under the release, and its second under today's schema.
   expect((await machine("Scheduler/GetSchedule", { scheduleId: "streak" })).schedule).toMatchObject({
@@ -344,14 +358,4 @@ async function expectEachPeriodOnce({ rows, column, machine, ada, hasAdditions }
   expect(contents.map(({ content }) => Buffer.from(content, "base64").toString())).toEqual(
     Array(6).fill('\ufeff"customer"\r\n"Ann"\r\n'),
   );
-}
-
-/** A statement that the schema refuses may be retried until it leaves no other trace than a line in the log. */
-async function stopWithoutErrors(processes: TestProcess[]) {
-  for (const { code, stdout, stderr } of await Promise.all(processes.map((each) => each.stop()))) {
-    const errors = (stdout + stderr)
-      .split("\n")
-      .filter((line) => /"level":[56]0|"err":/.test(line) && !/"schedule":"new-on-\d-fails"/.test(line));
-    expect({ code, errors }).toEqual({ code: 0, errors: [] });
-  }
 }

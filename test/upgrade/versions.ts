@@ -2,6 +2,7 @@ import { globSync, readFileSync } from "node:fs";
 import { mkdir, symlink, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { checkout, shell } from "../packaging/project.ts";
+import { makeOnce } from "../support/build.ts";
 import { temporaryDirectory } from "../support/directory.ts";
 import { spawnProcess } from "../support/process.ts";
 
@@ -15,11 +16,11 @@ const nodeTypes = `--typeRoots '${join(checkout, "node_modules/@types")}'`;
 
 /** A released commit, taken from git's history, with the packages of its own lock file. Its web pages are not built. */
 export async function buildReleased(commit: string): Promise<Version> {
-  const root = temporaryDirectory();
-  await shell(checkout, `git archive ${commit} | tar -x -C '${root}'`);
-  await shell(
-    root,
-    `npm ci --omit=dev --ignore-scripts --prefer-offline --no-audit --no-fund
+  const root = await makeOnce(
+    commit,
+    `git archive ${commit} | tar -x -C "$1"
+     cd "$1"
+     npm ci --omit=dev --ignore-scripts --prefer-offline --no-audit --no-fund
      '${tsc}' --project tsconfig.build.json --noCheck ${nodeTypes}
      for folder in {services,modules}/*/migrations; do cp -R $folder dist/$folder; done`,
   );
@@ -60,7 +61,10 @@ async function install(root: string, command: string[], modulesFrom?: string) {
     /** The text of each migration, by its path. */
     migrations: Object.fromEntries(paths.map((path) => [path, readFileSync(join(root, path), "utf8")])),
     spawn: (line: string, env: Record<string, string>) =>
-      spawnProcess(process.execPath, [...command, ...line.split(" ")], { env, cwd: project }),
+      spawnProcess(process.execPath, [...command, ...line.split(" ")], {
+        env: { ...env, UPGRADE_VERSION: root === checkout ? "today" : "released" },
+        cwd: project,
+      }),
     withModulesCopiedFrom: (version: { root: string }): Promise<any> => install(root, command, version.root),
     /** Throws the compiler's errors in the copied modules. */
     async checkTypes() {
