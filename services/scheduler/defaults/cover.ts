@@ -12,7 +12,7 @@ import { type Declaration, declarationOf, type Default, hasDefault } from "../ki
 import { isErasing, type LibraryContext, readClock } from "../library/context.ts";
 import { atFirst } from "../library/create.ts";
 import { defaultFor, isDefault, isDefaultRow, selectDeclarations } from "../library/defaults.ts";
-import { afterDeleted, selectDeletedRules, whileDeleted } from "../library/deleted-ids.ts";
+import { afterDeleted, type DeletedId, selectDeletedRules, whileDeleted } from "../library/deleted-ids.ts";
 import { DeclaredTimings, follow, type Following } from "../library/follow.ts";
 import { isUnfenced } from "../runs/fence.ts";
 import { insertSkipped } from "../schedules/entries.ts";
@@ -78,9 +78,17 @@ export async function coverWorkspaces(
   // Read after the locks, so that this cannot undo what a newer declaration has done to the same rows.
   const inForce = (await selectDeclarations(tx, declaration.kind)).get(declaration.kind);
   if (inForce?.digest !== declaration.digest) return { changed: 0, left: [] };
+  const withdrawn = schedules.filter(({ withdrawnTime }) => withdrawnTime).map(({ workspaceId }) => workspaceId);
+  const standIns = await lastDeleted(tx, declaration, withdrawn);
   const following = schedules.flatMap((schedule) => {
     const { workspace, isCovered, hasRival } = owners.get(schedule.workspaceId) as Standing;
-    const each = { schedule, workspace, declaration, isCovered: isCovered && !hasRival };
+    const each = {
+      schedule,
+      workspace,
+      declaration,
+      isCovered: isCovered && !hasRival,
+      standIn: standIns.get(workspace.id),
+    };
     return isInLine(each) ? [] : [each];
   });
   const { changed, left } = await followAll(context, tx, following);
@@ -194,6 +202,16 @@ async function readStandings(
   }));
 }
 
+/** By workspace: the deleted rule of a default's kind that ran furthest. A global one goes on from any workspace's. */
+async function lastDeleted(
+  tx: Transaction,
+  { kind, schedule }: Default,
+  ids: readonly string[],
+): Promise<Map<string, DeletedId>> {
+  const rules = ids.length === 0 ? [] : await selectDeletedRules(tx, kind, schedule.isGlobal ? undefined : ids);
+  return new Map(rules.map((rule) => [schedule.isGlobal ? globalWorkspaceId : rule.workspaceId, rule]));
+}
+
 /** Saves the defaults that are missing, and returns how many. Each goes on from the last run of its kind's deleted schedules. */
 async function giveDefaults(
   { calendars }: DefaultsContext,
@@ -205,8 +223,7 @@ async function giveDefaults(
   if (lacking.length === 0) return 0;
   const { kind, digest, policies, schedule } = declaration;
   const ids = lacking.map(({ workspace }) => workspace.id);
-  const rules = await selectDeletedRules(tx, kind, schedule.isGlobal ? undefined : ids);
-  const deleted = new Map(rules.map((rule) => [schedule.isGlobal ? globalWorkspaceId : rule.workspaceId, rule]));
+  const deleted = await lastDeleted(tx, declaration, ids);
   const { now } = await readClock(tx);
   const timings = new DeclaredTimings(calendars);
   const settings = { ...policies, displayName: "", payload: schedule.payload, recordId: "", owner: "" };

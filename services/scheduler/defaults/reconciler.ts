@@ -90,7 +90,9 @@ export class Reconciler {
     // For a global kind, and for whatever had to be left, the batches are part of each look.
     const restMs = restFactor * (changed > 0 ? surveyMs : performance.now() - began);
     const isCutShort = signal.aborted || (ids.length === mostFound && changed > 0);
-    await this.#putOff(coverage, isCutShort ? 0 : Math.min(restMs, longestCheckMs - (performance.now() - began)));
+    // A global kind has no workspace to wait for it.
+    const longestMs = coverage.declaration.schedule.isGlobal ? longestSweepMs : longestCheckMs;
+    await this.#putOff(coverage, isCutShort ? 0 : Math.min(restMs, longestMs - (performance.now() - began)));
   }
 
   /** The replicas share the time of a kind's next check, so that more of them cost no more. False if it was not changed. */

@@ -22,9 +22,9 @@ export interface Beat {
   due: string[];
 }
 
-/** Of a row of `tenure.declarations`. No check is put off for over a minute, unless the clock has been set back. */
+/** Of a row of `tenure.declarations`. No check is put off for over ten minutes, unless the clock has been set back. */
 export const isCheckDue: FragmentSqlToken = sql.fragment`
-  check_at not between tenure.now() + interval '1 ms' and tenure.now() + interval '1 minute'`;
+  check_at not between tenure.now() + interval '1 ms' and tenure.now() + interval '10 minutes'`;
 
 /** Says that a replica is alive, and what it declares. */
 export function beat(db: Queries, id: string, declarations: readonly Declaration[]): Promise<Beat> {

@@ -11,7 +11,7 @@ import { Effort, type Warning } from "../recurrence/index.ts";
 import { awayFromHome, workspaceMoved } from "../runs/fence.ts";
 import { insertSkipped } from "../schedules/entries.ts";
 import { nothingUpcoming, type Upcoming, upcoming } from "../schedules/position.ts";
-import { type Draft, insertSchedules, saveEdits, savePositions } from "../schedules/rows.ts";
+import { type Draft, insertSchedules, saveEdits, savePositions, type StoredSchedule } from "../schedules/rows.ts";
 import { type Identity, type PauseReason, policyNames, type Schedule, type Settings } from "../schedules/schedule.ts";
 import { firstOccurrence, occurrencesOf, type Timing } from "../schedules/timing.ts";
 import {
@@ -23,8 +23,8 @@ import {
   type Scope,
   workspaceForInsert,
 } from "./context.ts";
-import { besideDefaults, requireEditable, requireWorkspaceKind } from "./defaults.ts";
-import { afterDeleted, selectDeletedIds, whileDeleted } from "./deleted-ids.ts";
+import { requireEditable, requireNoDefault, selectDefaults, requireWorkspaceKind } from "./defaults.ts";
+import { afterDeleted, asIfDeleted, type DeletedId, selectDeletedIds, whileDeleted } from "./deleted-ids.ts";
 import { type NewSchedule, newScheduleSchema, requirePastRun, withFields } from "./input.ts";
 import { lockWhere } from "./lock.ts";
 import { ownerAfter, requireKindPermission } from "./permissions.ts";
@@ -79,39 +79,53 @@ async function create(
   if ((await awayFromHome(tx, [workspace.id])).length > 0) throw workspaceMoved();
   const drafts: (Draft & { warnings: Warning[] })[] = [];
   const effort = new Effort();
+  const kinds = [...new Set(inputs.map((input) => input?.kind))].filter((kind) => context.kinds.has(kind));
+  const defaultOf = await selectDefaults(
+    tx,
+    kinds.map((kind) => ({ workspaceId: workspace.id, kind })),
+  );
   for (const input of inputs) {
     try {
       const checked = await draft(context, { workspace, caller: scope.caller, now, effort }, input);
       const { lastRunTime, paused, catchUp } = input;
       if (lastRunTime && !paused) requireTakeover(checked, lastRunTime.getTime(), { now, catchUp });
+      if (checked.onceTime === null) requireNoDefault(defaultOf(checked));
       drafts.push(checked);
     } catch (error) {
       throw blame(error, drafts.length);
     }
     scope.signal?.throwIfAborted();
   }
-  const rules = drafts.filter(({ onceTime }) => onceTime === null);
-  const besideDefault = await besideDefaults(tx, rules);
-  const second = rules.find(besideDefault);
-  if (second) throw blame(besideDefault(second), drafts.indexOf(second));
   if (scope.caller?.type === "user") await requireQuota(tx, workspace.id, drafts.length, context.scheduleQuota);
   const taken = await insertSchedules(tx, drafts, scope.caller);
   if (taken === undefined) {
-    const saved = inputs.some(({ id }) => id) ? await followDeleted(tx, workspace, drafts, inputs) : drafts;
+    const withdrawn = kinds.flatMap((kind) => defaultOf({ workspaceId: workspace.id, kind }) ?? []);
+    const mayGoOn = withdrawn.length > 0 || inputs.some(({ id }) => id);
+    const saved = mayGoOn ? await followDeleted(tx, workspace, drafts, inputs, withdrawn) : drafts;
     return saved.map((each) => Object.assign(toSchedule(each, null), { warnings: each.warnings }));
   }
   const message = `id: this workspace already has a schedule ${JSON.stringify(drafts[taken]?.id)}`;
   throw blame(new TenureError("already_exists", "schedule_exists", message, { field: "id" }), taken);
 }
 
-/** It comes after the insert, which waits for a delete of the same id that is under way. */
+/**
+ * A schedule goes on from a deleted one of its id, and a rule also from its kind's withdrawn default, as when a rollback
+ * brings back the program that the default replaced. This comes after the insert, which waits for a delete that is under way.
+ */
 async function followDeleted<New extends Draft & { warnings: Warning[] }>(
   tx: Queryable,
   workspace: Workspace,
   drafts: readonly New[],
   inputs: readonly NewSchedule[],
+  defaults: readonly StoredSchedule[],
 ): Promise<New[]> {
-  const deletedOf = await selectDeletedIds(tx, drafts);
+  const byId = await selectDeletedIds(tx, drafts);
+  const byKind = new Map<string, DeletedId | undefined>();
+  for (const each of defaults) byKind.set(each.kind, await asIfDeleted(tx, each));
+  const deletedOf = (each: Draft): DeletedId | undefined => {
+    const [own, ofKind] = [byId(each), each.onceTime === null ? byKind.get(each.kind) : undefined];
+    return (ofKind?.ranThroughTime ?? -1) > (own?.ranThroughTime ?? -1) ? ofKind : own;
+  };
   const saved: New[] = [];
   for (const [index, each] of drafts.entries()) {
     const [deleted, input = {}] = [deletedOf(each), inputs[index]];

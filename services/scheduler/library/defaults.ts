@@ -10,7 +10,7 @@ import type { Calendars } from "../kinds/calendars.ts";
 import { type Declaration, type Default, hasDefault } from "../kinds/declaration.ts";
 import type { Kind } from "../kinds/kind.ts";
 import { type RecurrenceInput, resolveRecurrence, resolveTimeZone, startRole } from "../recurrence/index.ts";
-import type { Draft } from "../schedules/rows.ts";
+import { type Draft, selectStored, type StoredSchedule } from "../schedules/rows.ts";
 import type { Identity } from "../schedules/schedule.ts";
 import { type Timing, timingOf } from "../schedules/timing.ts";
 
@@ -85,30 +85,30 @@ export function requireWorkspaceKind(kind: Kind, { id }: Workspace): void {
   throw new TenureError("failed_precondition", "global_kind", message, { field: "kind" });
 }
 
-/**
- * Returns the refusal, if any, for each of these schedules that are to be saved. A second rule beside a default would run its
- * periods twice. It goes by the rows, so it also holds for a process whose config has no such default.
- */
-export async function besideDefaults(
+type OfKind = Omit<Identity, "id">;
+
+/** Returns the default that each of these workspaces has of a kind. It goes by the rows, whatever this process's config says. */
+export async function selectDefaults(
   db: Queryable,
-  names: readonly Omit<Identity, "id">[],
-): Promise<(name: Omit<Identity, "id">) => TenureError | undefined> {
-  const nameOf = ({ workspaceId, kind }: Omit<Identity, "id">): string => JSON.stringify([workspaceId, kind]);
-  const found =
-    names.length === 0
-      ? []
-      : await queryJson<Omit<Identity, "id">>(
-          db,
-          sql.fragment`
-            select json_build_object('workspaceId', s.workspace_id, 'kind', s.kind)::text as json
-            from json_array_elements(${`[${[...new Set(names.map(nameOf))].join()}]`}::text::json) name,
-            lateral (select * from tenure.schedules where workspace_id = name ->> 0 and id = name ->> 1 limit 1) s
-            where ${isDefaultRow} and s.withdrawn_at is null`,
-        );
-  const taken = new Set(found.map(nameOf));
-  return (name) => {
-    if (taken.size === 0 || !taken.has(nameOf(name))) return undefined;
-    const message = `kind: this workspace has the default schedule ${name.kind}, and a second would run its periods again; update that one`;
-    return new TenureError("already_exists", "default_schedule", message, { field: "kind" });
-  };
+  names: readonly OfKind[],
+): Promise<(name: OfKind) => StoredSchedule | undefined> {
+  if (names.length === 0) return () => undefined;
+  const nameOf = ({ workspaceId, kind }: OfKind): string => JSON.stringify([workspaceId, kind]);
+  const found = await queryJson<StoredSchedule>(
+    db,
+    sql.fragment`
+      select to_json(found)::text as json
+      from json_array_elements(${`[${[...new Set(names.map(nameOf))].join()}]`}::text::json) name, lateral (
+        select ${selectStored} from tenure.schedules s
+        where s.workspace_id = name ->> 0 and s.id = name ->> 1 and ${isDefaultRow} limit 1) found`,
+  );
+  const byName = new Map(found.map((each) => [nameOf(each), each]));
+  return (name) => (byName.size === 0 ? undefined : byName.get(nameOf(name)));
+}
+
+/** For a new rule of a kind, given the workspace's default of that kind. */
+export function requireNoDefault(found: StoredSchedule | undefined): void {
+  if (found === undefined || found.withdrawnTime) return;
+  const message = `kind: this workspace has the default schedule ${found.id}, and a second would run its periods again; update that one`;
+  throw new TenureError("already_exists", "default_schedule", message, { field: "kind" });
 }

@@ -12,7 +12,7 @@ import type { Draft, StoredSchedule } from "../schedules/rows.ts";
 import type { Identity } from "../schedules/schedule.ts";
 import { firstOccurrence, occurrencesOf, type Timing, timingIn } from "../schedules/timing.ts";
 import type { NewSchedule } from "./input.ts";
-import { goingOnFrom, lastRunAmong } from "./takeover.ts";
+import { goingOnFrom, type LastRun, lastRunAmong } from "./takeover.ts";
 
 export interface DeletedId extends Identity {
   /** The last occurrence that had started, and its nominal time if that is known. */
@@ -24,9 +24,9 @@ export interface DeletedId extends Identity {
   deletedBy: string;
 }
 
-/** Call it before the runs of the locked schedule go. One that never ran leaves nothing to remember. */
-export async function rememberId(tx: Queryable, schedule: StoredSchedule, caller: Caller | undefined): Promise<void> {
-  const { workspaceId, id, kind, pauseReason, prunedThroughTime } = schedule;
+/** The last occurrence that a schedule has started. `keepsQueued` also counts those that are queued, and will start. */
+async function lastRunOf(tx: Queryable, schedule: StoredSchedule, keepsQueued: boolean): Promise<LastRun | undefined> {
+  const { workspaceId, pauseReason, prunedThroughTime } = schedule;
   const key = sql.fragment`${schedule.key}::text::bigint`;
   // A run that failed may have had an effect outside, under a run id that will not come again. One that was refused at once has not.
   const lastStarted = (hasStarted: FragmentSqlToken): FragmentSqlToken => sql.fragment`
@@ -38,19 +38,37 @@ export async function rememberId(tx: Queryable, schedule: StoredSchedule, caller
     tx,
     sql.fragment`
       select json_build_object('time', tenure.ms(occurrence_at), 'localTime', local_time)::text as json
-      from ((select occurrence_at, local_time from tenure.open_runs r where ${lastStarted(sql.fragment`r.attempts > 0`)})
+      from ((select occurrence_at, local_time from tenure.open_runs r where ${lastStarted(sql.fragment`(r.attempts > 0 or ${keepsQueued}::text::bool)`)})
             union all (select occurrence_at, local_time from tenure.runs r
                        where r.workspace_id = ${workspaceId}::text and ${lastStarted(sql.fragment`r.attempts > (r.status = 'refused')::int`)})
             union all select tenure.instant(${prunedTime}::text::float8), null) ran
       where occurrence_at is not null order by occurrence_at desc, local_time limit 1`,
   );
-  if (last === undefined) return;
+  if (last === undefined) return undefined;
   const replaced = await selectEarlierRules(tx, schedule, last.time, [schedule.calendarDays]);
   const hasIt = (each: Timing): boolean => Boolean(last.localTime && readableOccurrences(each)?.at(last.localTime));
   const { localTime, timing } = (last.localTime === null && lastRunAmong([schedule, ...replaced], last.time)) || {
     localTime: last.localTime,
     timing: timingIn([schedule, ...replaced].findLast(hasIt) ?? schedule),
   };
+  return { time: last.time, localTime, timing };
+}
+
+/** What a withdrawn default leaves for a schedule that takes its place. */
+export async function asIfDeleted(tx: Queryable, schedule: StoredSchedule): Promise<DeletedId | undefined> {
+  const { workspaceId, id, kind, withdrawnTime } = schedule;
+  const last = withdrawnTime && (await lastRunOf(tx, schedule, true));
+  if (!last) return undefined;
+  const { time: ranThroughTime, localTime, timing } = last;
+  return { workspaceId, id, kind, ranThroughTime, localTime, timing, deleteTime: withdrawnTime, deletedBy: "" };
+}
+
+/** Call it before the runs of the locked schedule go. One that never ran leaves nothing to remember. */
+export async function rememberId(tx: Queryable, schedule: StoredSchedule, caller: Caller | undefined): Promise<void> {
+  const { workspaceId, id, kind } = schedule;
+  const last = await lastRunOf(tx, schedule, false);
+  if (last === undefined) return;
+  const { localTime, timing } = last;
   await queryJson(
     tx,
     sql.fragment`
@@ -131,7 +149,8 @@ export function afterDeleted<New extends Draft & { warnings: Warning[] }>(
   const isOpen = recurrence !== undefined && startRole(recurrence) === "free" && draft.prunedThroughTime === null;
   const last = localTimeInWords(localTime ?? localTimeOf(time, timing.timeZone));
   const when = `${new Date(deleteTime).toISOString()}${deletedBy && ` by ${deletedBy}`}`;
-  const message = `A schedule with this id was deleted at ${when}. It had started its runs through ${last}, and those periods do not run again.`;
+  const fate = deleted.id === draft.id ? "A schedule with this id was deleted" : "The default schedule was withdrawn";
+  const message = `${fate} at ${when}. It had started its runs through ${last}, and those periods do not run again.`;
   const warnings = [{ code: "id_was_deleted", message }, ...draft.warnings];
   return { ...goingOnFrom(isOpen ? startingBy(draft, time) : draft, { time, localTime, timing }), warnings };
 }

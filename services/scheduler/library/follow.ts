@@ -13,11 +13,13 @@ import { keepPayloads } from "../schedules/payloads.ts";
 import { readableOccurrences } from "../schedules/position.ts";
 import type { StoredSchedule } from "../schedules/rows.ts";
 import { type Followable, policyNames } from "../schedules/schedule.ts";
-import { isSameTiming, recurrenceOf, type Timing } from "../schedules/timing.ts";
+import { isSameTiming, occurrencesOf, recurrenceOf, type Timing } from "../schedules/timing.ts";
 import { openAccounts } from "./account.ts";
 import { declaredTiming, defaultFor, isDefault, zoneOf } from "./defaults.ts";
+import type { DeletedId } from "./deleted-ids.ts";
 import { type AskedEdit, type Edited, planEdits, type Retiming, saveEdited } from "./edit.ts";
 import { resolveTiming } from "./resolve-timing.ts";
+import { goingOnFrom } from "./takeover.ts";
 
 export interface Following {
   /** Locked. */
@@ -27,6 +29,8 @@ export interface Following {
   declaration: Declaration | undefined;
   /** For a default schedule: whether it is to run. */
   isCovered: boolean;
+  /** For a default that is withdrawn: the deleted rule that ran furthest in its place. */
+  standIn?: DeletedId;
   /** What the change log is to say, beside the fields that differ. */
   noted?: ChangedField[];
 }
@@ -35,6 +39,7 @@ export interface Following {
 interface Revision extends AskedEdit {
   revised: StoredSchedule;
   fields: ChangedField[];
+  standIn?: DeletedId;
 }
 
 /** Works out declared timings, each once. It is for one batch. */
@@ -106,7 +111,7 @@ export async function follow(
       const logged = { version: revised.version + 1, change: { action: "edited" as const, ...author, fields } };
       return {
         schedule: fields.length > 0 ? { ...revised, ...logged } : revised,
-        retiming: plans.get(each) as Retiming | undefined,
+        retiming: afterStandIn(each, plans.get(each) as Retiming | undefined, now),
       };
     }),
   );
@@ -158,7 +163,23 @@ function revise(following: Following, timings: DeclaredTimings, now: number): Re
     // A later edit must not take an occurrence from the skipped time into the schedule's life.
     if (was && old.state !== "paused") revised.activeTime = now;
   }
-  return { old, edit, revised, fields };
+  return { old, edit, revised, fields, standIn: was && !is ? following.standIn : undefined };
+}
+
+/** A default that comes back does not run again the period that another schedule has run in its place. */
+function afterStandIn(
+  { old, revised, standIn }: Revision,
+  retiming: Retiming | undefined,
+  now: number,
+): Retiming | undefined {
+  if (!retiming || !standIn || standIn.ranThroughTime < (old.withdrawnTime ?? 0)) return retiming;
+  const { ranThroughTime: time, localTime, timing } = standIn;
+  const goingOn = goingOnFrom({ ...revised, carryover: retiming.carryover, warnings: [] }, { time, localTime, timing });
+  const carryover = goingOn.carryover && {
+    ...goingOn.carryover,
+    untilTime: Math.max(goingOn.carryover.untilTime, now),
+  };
+  return { ...retiming, carryover, next: occurrencesOf({ ...revised, carryover }).next(now) };
 }
 
 function refusalOr<T>(work: () => T): T | TenureError {

@@ -28,7 +28,7 @@ import {
 import { isSameTiming, occurrencesOf, type Timing, timingIn } from "../schedules/timing.ts";
 import { declaredKind, isErasing, type LibraryContext, readClock } from "./context.ts";
 import { draft } from "./create.ts";
-import { besideDefaults } from "./defaults.ts";
+import { requireNoDefault, selectDefaults } from "./defaults.ts";
 import { afterDeleted, type DeletedId, selectDeletedIds } from "./deleted-ids.ts";
 import { idSchema, type NewSchedule, timeSchema } from "./input.ts";
 import { toSchedule } from "./read.ts";
@@ -100,7 +100,7 @@ export async function importBatch(
   });
   const deletedOf = await selectDeletedIds(db, identities);
   const away = await awayFromHome(db, [...new Set(identities.map(({ workspaceId }) => workspaceId))]);
-  const besideDefault = await besideDefaults(db, identities);
+  const defaultOf = await selectDefaults(db, identities);
   const { now } = await readClock(db);
   const results: (ImportStep | TenureError)[] = [];
   for (const [index, line] of lines.entries()) {
@@ -110,13 +110,13 @@ export async function importBatch(
       if (away.includes(workspace.id)) throw workspaceMoved();
       const deleted = deletedOf({ workspaceId: workspace.id, id: line.id, kind: line.kind });
       const stored = existing.get(JSON.stringify(names[index]));
-      const refusal = stored === undefined && besideDefault({ workspaceId: workspace.id, kind: line.kind });
-      if (refusal) throw refusal;
+      if (stored === undefined) requireNoDefault(defaultOf({ workspaceId: workspace.id, kind: line.kind }));
       const isEdited = stored?.pauseReason === "imported" && stored.version > 1;
       const earlier = isEdited
         ? await selectEarlierRules(db, stored, 0, [stored.calendarDays, ...context.calendars.values()])
         : [];
-      const step = await planLine(context, { workspace, now, stored, earlier, deleted, enable: options.enable }, line);
+      const enable = options.enable && stored?.pauseLocked !== true;
+      const step = await planLine(context, { workspace, now, stored, earlier, deleted, enable }, line);
       if (step.action === "enabled" && stored) {
         await requireKindConsent(declaredKind(context, stored.kind), () => toSchedule(stored, null), db);
       }

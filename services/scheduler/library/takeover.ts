@@ -61,7 +61,7 @@ function wasMoved({ time, localTime }: Occurrence, { timeZone }: Timing, by: num
 }
 
 /** The last run of a schedule that came before. Its local time is null if it had no row. */
-interface LastRun {
+export interface LastRun {
   time: number;
   localTime: string | null;
   timing: Timing;

@@ -31,7 +31,7 @@ import { type Followable, followedAs, type Policies, policyNames, type Schedule 
 import { isSameTiming, recurrenceOf, type Timing, timingOf } from "../schedules/timing.ts";
 import { openAccount } from "./account.ts";
 import { type LibraryContext, type ScheduleScope, workspaceForChange } from "./context.ts";
-import { besideDefaults, isDefault, requireEditable } from "./defaults.ts";
+import { isDefault, requireEditable, requireNoDefault, selectDefaults } from "./defaults.ts";
 import { type Edited, planEdits, type Retiming, saveEdited } from "./edit.ts";
 import { authorOf, fieldsSchema, type Noted, type ScheduleFields, withFields } from "./input.ts";
 import { lockForChange } from "./lock.ts";
@@ -152,8 +152,7 @@ async function requireOneRule(tx: Queryable, old: StoredSchedule, { onceTime }: 
   if (onceTime !== null && isDefault(old)) {
     throw invalidArgument("once_at", "cannot replace the rule of a default schedule; pause it, and create a one-off");
   }
-  const refusal = onceTime === null && old.onceTime !== null && (await besideDefaults(tx, [old]))(old);
-  if (refusal) throw refusal;
+  if (onceTime === null && old.onceTime !== null) requireNoDefault((await selectDefaults(tx, [old]))(old));
 }
 
 /** The plan looks only at the current period, and a schedule's first or last may be far ahead. */
