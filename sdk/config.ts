@@ -11,13 +11,17 @@ import type { Schedules } from "../services/scheduler/library/library.ts";
 import type { KindOptions } from "../services/scheduler/worker/handler.ts";
 
 type Payloads = Record<string, unknown>;
-type KindsOf<Parsed extends Payloads> = { [Name in keyof Parsed]: KindOptions<Parsed[Name]> };
+
+/** `Parsed` is inferred from each kind's `payload`, and `Globals` from its `global`. */
+type KindsOf<Parsed extends Payloads, Globals> = {
+  [Name in keyof Parsed]: KindOptions<Parsed[Name], Globals[Name & keyof Globals]>;
+} & { [Name in keyof Globals]: { global?: Globals[Name] } };
 
 /** What `tenure.config.ts` exports as its default. Every key is optional. */
-export interface Config<Parsed extends Payloads = Payloads> {
+export interface Config<Parsed extends Payloads = Payloads, Globals = unknown> {
   /** The table or view with `id`, `standing`, `status` and `time_zone`. Default `platform.workspaces`. */
   workspaces?: string;
-  kinds?: KindsOf<Parsed>;
+  kinds?: KindsOf<Parsed, Globals>;
   /** By name: the days on which a business is closed, for rules that name a `calendar`. */
   calendars?: Readonly<Record<string, CalendarOptions>>;
   /** How many schedules the people of one workspace may have saved. Those that services save do not count. Default 50,000. */
@@ -36,11 +40,11 @@ export interface Config<Parsed extends Payloads = Payloads> {
 }
 
 /** A plug-in: a feature with its own tables, work and RPCs. */
-export interface Module<Parsed extends Payloads = Payloads> {
+export interface Module<Parsed extends Payloads = Payloads, Globals = unknown> {
   name: string;
   /** A folder of SQL files, applied by `tenure migrate`. */
   migrations?: MigrationSet["directory"];
-  kinds?: KindsOf<Parsed>;
+  kinds?: KindsOf<Parsed, Globals>;
   participants?: Readonly<Record<string, Participant>>;
   sharedTables?: readonly string[];
   /** What its RPCs ask of a person beyond its kinds' permissions. `tenure dev` and `tenure token --all` grant these. */
@@ -56,10 +60,10 @@ export interface ModuleContext {
 }
 
 /** Types each handler's `run.payload` by its kind's `payload` schema. The config is checked when it is used. */
-export function defineConfig<Parsed extends Payloads>(config: Config<Parsed>): Config {
+export function defineConfig<Parsed extends Payloads, Globals = unknown>(config: Config<Parsed, Globals>): Config {
   return config as Config;
 }
 
-export function defineModule<Parsed extends Payloads>(module: Module<Parsed>): Module {
+export function defineModule<Parsed extends Payloads, Globals = unknown>(module: Module<Parsed, Globals>): Module {
   return module as Module;
 }
