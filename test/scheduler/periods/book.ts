@@ -29,11 +29,14 @@ export interface Row {
 interface Term {
   from: number;
   rule: Rule;
-  answer?: "run" | "skip";
+  /** What was said of the current period. A changed default says `once`. */
+  answer?: "run" | "skip" | "once";
 }
 
 export class Book {
-  readonly id: string;
+  id: string;
+  readonly workspaceId: string;
+  readonly kind: string;
   readonly missedRuns: string;
   /** Its timings, through deletes too. Empty for a single time. */
   terms: Term[] = [];
@@ -53,10 +56,18 @@ export class Book {
   outcome: "succeed" | "fail" | "refuse" = "succeed";
   /** When a person, or a streak with a refusal, paused it. */
   pausedTime?: number;
+  /** When it was last saved, resumed or given back its default. */
+  liveTime = 0;
+  /** For a default: what its workspace has changed, when it was withdrawn, and the times that a backfill asked for. */
+  own = new Set<"rule" | "zone" | "price">();
+  withdrawals: [from: number, through: number][] = [];
+  backfilled = new Set<number>();
   log: string[] = [];
 
-  constructor(id: string, missedRuns: string) {
+  constructor(id: string, missedRuns: string, workspaceId = "acme", kind = "job") {
     this.id = id;
+    this.workspaceId = workspaceId;
+    this.kind = kind;
     this.missedRuns = missedRuns;
   }
 
@@ -83,6 +94,13 @@ export class Book {
       allowed.map((each) => each.price),
       `the price at ${new Date(time).toISOString()}`,
     ).toContain(price);
+  }
+
+  /** Only a backfill runs the time for which a default was withdrawn. */
+  checkCovered(time: number) {
+    const around = this.withdrawals.find(([from, to]) => from + 2 * minute < time && time < to - 2 * minute);
+    if (!this.backfilled.has(time))
+      expect(around, `the withdrawal around ${new Date(time).toISOString()}`).toBeUndefined();
   }
 
   #shares(rule: Rule, time: number, edit: number): boolean {
@@ -112,6 +130,7 @@ export class Book {
       if (status !== "skipped") continue;
       expect(code, localTime).not.toBe("awaiting_resume");
       if (this.missedRuns !== "all" || (code === "deleted" && through <= this.savedTime)) continue;
+      if (code === "withdrawn" && this.withdrawals.some(([, to]) => through <= to + 2 * minute)) continue;
       const isChosen = this.skippable.some(([from, to]) => from - 2 * minute <= time && through <= to + 2 * minute);
       expect(isChosen || (code === "retimed" && this.mayRetime), `${localTime} is skipped as ${code}`).toBe(true);
     }
@@ -121,7 +140,8 @@ export class Book {
   #answered(choice: "run" | "skip"): string[] {
     return this.terms.flatMap(({ from, rule, answer }, index) => {
       const old = this.terms[index - 1]?.rule;
-      if (answer !== choice || !old || finerUnit(old, rule) === cadences[rule.cadence].unit) return [];
+      if ((answer !== choice && answer !== "once") || !old || finerUnit(old, rule) === cadences[rule.cadence].unit)
+        return [];
       return beatsOf(choice === "run" ? old : rule, periodOf(finerUnit(old, rule), clockOf(from, old.zone)));
     });
   }

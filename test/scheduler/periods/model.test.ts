@@ -1,4 +1,5 @@
-// Seeded stories in which schedules of every sort go through every operation that changes what they owe. For a long run:
+// Seeded stories in which schedules of every sort go through every operation that changes what they owe, and default
+// schedules also through deploys and rollbacks, some of them killed half-way. For a long run:
 // TENURE_TEST_OPERATIONS=100000 TENURE_TEST_SEED=7000 npm test -- test/scheduler/periods/model
 
 import { randomUUID } from "node:crypto";
@@ -12,6 +13,7 @@ import { startRuns } from "../../../services/scheduler/runs/start.ts";
 import { setWorkspace } from "../../support/database.ts";
 import { setScene } from "../dispatch/support/scene.ts";
 import { Book, type Row } from "./book.ts";
+import { deploysOf } from "./deploys.ts";
 import { beatsOf, cadences, clockOf, instantOf, nextPeriod, periodOf, recurrenceOf, type Rule } from "./oracle.ts";
 
 const operations = Number(process.env.TENURE_TEST_OPERATIONS ?? 1500);
@@ -19,6 +21,7 @@ const firstSeed = Number(process.env.TENURE_TEST_SEED ?? 1);
 const [minute, hour, day] = [60_000, 3_600_000, 86_400_000];
 const zones = ["UTC", "Europe/London", "America/New_York", "Asia/Tokyo", "Pacific/Auckland", "Pacific/Honolulu"];
 const calendars = { bank: { holidays: ["2027-12-25", "2030-04-01", "2030-05-27", "2030-07-01", "2039-12-25"] } };
+const options = { maxAttempts: 1, pauseAfterFailures: 3 };
 const signal = new AbortController().signal;
 
 /** A story keeps to cadences of about one size, so that its waits pass a few periods of each. */
@@ -53,13 +56,17 @@ function randomOf(seed: number) {
 }
 
 async function openStage() {
-  const scene = await setScene({ job: { maxAttempts: 1, pauseAfterFailures: 3 } });
+  const scene = await setScene({ job: options, each: options, global: options });
   // A clock that stands still between steps makes a seed repeat exactly.
   await scene.db.pool.query(sql.unsafe`
     create table clock as select now() as time;
     create or replace function tenure.now() returns timestamptz language sql stable as 'select time from public.clock';
-    insert into tenure.kinds (kind) values ('job')`);
-  return { ...scene, library: schedules({ ...scene.config, calendars }) };
+    insert into tenure.kinds (kind) values ('job');
+    alter table platform.workspaces add is_pro boolean;
+    insert into platform.workspaces (id) values ('initech')`);
+  const holder = await scene.begin();
+  await holder.query("rollback");
+  return { ...scene, holder, library: schedules({ ...scene.config, calendars }) };
 }
 
 async function tell(stage: Awaited<ReturnType<typeof openStage>>, seed: number, length: number) {
@@ -67,9 +74,17 @@ async function tell(stage: Awaited<ReturnType<typeof openStage>>, seed: number, 
   const { chance, pick, next } = randomOf(seed);
   const scale = pick(scales);
   const books = Array.from(
-    { length: 8 },
+    { length: 6 },
     (_, index) => new Book(`s${index}`, pick(["all", "all", "all", "all", "latest", "skip"])),
   );
+  // One workspace has a schedule from before the default, until that is adopted.
+  const declared = [
+    new Book("each", "all", "acme", "each"),
+    new Book("each", "all", "globex", "each"),
+    new Book("old", "all", "initech", "each"),
+    new Book("global", "all", "(global)", "global"),
+  ];
+  books.push(...declared);
   let now = Date.parse("2030-01-01T00:00:07Z") + Math.floor(next() * 525_000) * minute;
   const failures: string[] = [];
   let [isHeld, isSuspended] = [false, false];
@@ -77,12 +92,12 @@ async function tell(stage: Awaited<ReturnType<typeof openStage>>, seed: number, 
   const query = (statement: ReturnType<typeof sql.unsafe>) => db.pool.query(statement);
   const setTime = (time: number) => query(sql.unsafe`update clock set time = tenure.instant(${(now = time)})`);
   const note = (book: Book, text: string) => book.log.push(`${new Date(now).toISOString()} ${text}`);
-  const scope = ({ id }: Book) => ({ workspaceId: "acme", scheduleId: id });
+  const scope = ({ id, workspaceId }: Book) => ({ workspaceId, scheduleId: id });
   const get = (book: Book) => library.get(db.pool, scope(book));
   async function call(book: Book, name: string, request: object = {}): Promise<any> {
     note(book, `${name} ${JSON.stringify(request).replaceAll('"', "")}`);
     const answer = await db.transaction((tx) =>
-      library[name](tx, { ...(name === "create" ? { workspaceId: "acme" } : scope(book)), ...request }),
+      library[name](tx, { ...(name === "create" ? { workspaceId: book.workspaceId } : scope(book)), ...request }),
     );
     note(book, `  -> ${answer.length ?? answer.state ?? ""} ${answer.warnings?.map(({ code }) => code) ?? ""}`);
     return answer;
@@ -90,15 +105,15 @@ async function tell(stage: Awaited<ReturnType<typeof openStage>>, seed: number, 
   /** Gives the reason in place of the answer, if it is one of these. */
   const unless = (answer: Promise<any>, ...reasons: string[]) =>
     answer.catch((error: TenureError) => (reasons.includes(error.reason) ? error.reason : Promise.reject(error)));
-  const rowsOf = ({ id }: Book): Promise<(Row & { id: string })[]> =>
+  const rowsOf = ({ id, workspaceId }: Book): Promise<(Row & { id: string })[]> =>
     stage.rows(sql.unsafe`
       select r.id, status, outcome_code as code, local_time as "localTime", tenure.ms(occurrence_at) as time,
              tenure.ms(coalesce(skipped_through, occurrence_at)) as through, tenure.ms(previous_at) as previous
       from tenure.schedules s, lateral (
         select id, status, outcome_code, local_time, occurrence_at, skipped_through, previous_at from tenure.runs
-        where workspace_id = 'acme' and tenure.is_run_of(id, s.key) union all
+        where workspace_id = s.workspace_id and tenure.is_run_of(id, s.key) union all
         select id, 'queued', null, local_time, occurrence_at, null, previous_at from tenure.open_runs where tenure.is_run_of(id, s.key)) r
-      where s.workspace_id = 'acme' and s.id = ${id} and r.id = tenure.run_id(s.key, tenure.ms(occurrence_at), 0) order by r.id`);
+      where s.workspace_id = ${workspaceId} and s.id = ${id} and r.id = tenure.run_id(s.key, tenure.ms(occurrence_at), 0) order by r.id`);
   /** A failure is noted with the schedule's story, and the others go on. */
   async function about(book: Book, work: () => unknown) {
     try {
@@ -112,7 +127,7 @@ async function tell(stage: Awaited<ReturnType<typeof openStage>>, seed: number, 
           ...[previous, time, through].map((each) => each && new Date(each).toISOString()),
         ].join(" "),
       );
-      const heading = `Seed ${seed}, ${book.id} (${book.missedRuns}): ${String(error)}`;
+      const heading = `Seed ${seed}, ${book.workspaceId}/${book.id} (${book.missedRuns}): ${String(error)}`;
       failures.push([heading, ...book.log, ...rows].join("\n"));
     }
   }
@@ -120,9 +135,12 @@ async function tell(stage: Awaited<ReturnType<typeof openStage>>, seed: number, 
   /** Runs what is due, for so many rounds of one run each. */
   async function work(rounds = Infinity) {
     for (let round = 0; round < rounds; round++) {
-      const offers = await stage.claim();
-      const due = sql.unsafe`select from tenure.schedules where claim_at <= tenure.now()`;
-      if (offers.length === 0 && (isHeld || !(await db.pool.exists(due)))) return;
+      const due = await stage.rows(sql.unsafe`
+        select kind, json_agg(distinct workspace_id) as workspaces from tenure.schedules
+        where claim_at <= tenure.now() and (kind <> 'job' or not ${isHeld}) group by kind order by kind`);
+      if (due.length === 0) return;
+      const offers = [];
+      for (const { kind, workspaces } of due) offers.push(...(await stage.claim(kind, workspaces)));
       const requests = offers.map(({ runId, workspaceId }) => ({
         runId,
         workspaceId,
@@ -134,7 +152,7 @@ async function tell(stage: Awaited<ReturnType<typeof openStage>>, seed: number, 
       );
       const finishes = [];
       for (const grant of grants) {
-        const book = books.find(({ id }) => id === grant.scheduleId)!;
+        const book = books.find(({ id, workspaceId }) => id === grant.scheduleId && workspaceId === grant.workspaceId)!;
         const { localTime, occurrenceTime: time, trigger } = grant;
         const outcome = trigger === "manual" ? "succeed" : book.outcome;
         finishes.push({
@@ -143,6 +161,7 @@ async function tell(stage: Awaited<ReturnType<typeof openStage>>, seed: number, 
         });
         if (trigger === "manual") continue;
         await about(book, () => book.checkPrice(time, grant.payload.price as number));
+        await about(book, () => book.checkCovered(time));
         if (outcome === "succeed") book.billed.push({ localTime, time });
         else note(book, `${outcome} ${localTime}`);
       }
@@ -172,11 +191,17 @@ async function tell(stage: Awaited<ReturnType<typeof openStage>>, seed: number, 
     const price = Math.floor(next() * 1e6);
     if (rule) book.terms.push({ from: now, rule });
     else book.onceTime = now + pick(scale.waits);
-    Object.assign(book, { savedTime: now, savedRule: rule, prices: [{ from: 0, price }], pausedTime: undefined });
+    Object.assign(book, {
+      savedTime: now,
+      liveTime: now,
+      savedRule: rule,
+      prices: [{ from: 0, price }],
+      pausedTime: undefined,
+    });
     const timing = rule ? { recurrence: recurrenceOf(rule) } : { onceAt: new Date(book.onceTime!) };
     const request = {
       id: book.id,
-      kind: "job",
+      kind: book.kind,
       missedRuns: book.missedRuns,
       payload: { price },
       ...timing,
@@ -205,6 +230,9 @@ async function tell(stage: Awaited<ReturnType<typeof openStage>>, seed: number, 
       answer = await call(book, "update", { ...request, currentPeriod });
     }
     book.terms.push({ from: now, rule, answer: currentPeriod });
+    const [{ timeZone: from, ...was }, { timeZone: to, ...is }] = [recurrence!, answer.recurrence];
+    if (from !== to) book.own.add("zone");
+    if (JSON.stringify(was) !== JSON.stringify(is)) book.own.add("rule");
     book.mayRetime ||=
       skipOverdue || currentPeriod === "skip" || answer.warnings.some(({ code }) => code === "period_not_run");
   }
@@ -215,6 +243,7 @@ async function tell(stage: Awaited<ReturnType<typeof openStage>>, seed: number, 
     const pausing = rows.findIndex(({ id }) => id === lastPause?.runId);
     await call(book, "resume", request);
     if (pauseReason === null) return;
+    book.liveTime = now;
     const isRefusal = pauseReason === "failures" && rows.some(({ status }) => status === "refused");
     const from = request.skipOverdue ? 0 : isRefusal ? +lastPause!.time : book.pausedTime;
     if (from !== undefined && !request.catchUp) book.skippable.push([from, now]);
@@ -236,6 +265,7 @@ async function tell(stage: Awaited<ReturnType<typeof openStage>>, seed: number, 
     if (typeof runs === "string") return expect(from).toBeLessThan(book.savedTime + 2 * minute);
     for (const { occurrenceTime, previousTime } of runs) {
       const time = +occurrenceTime;
+      book.backfilled.add(time);
       const row = skipped.find((each) => each.time <= time && time <= each.through);
       // The row that follows a delete has the occurrences of the new rule, whatever the deleted one's were.
       const isAfterDelete = row?.code === "deleted";
@@ -253,7 +283,9 @@ async function tell(stage: Awaited<ReturnType<typeof openStage>>, seed: number, 
   }
 
   async function setHeld(held: boolean) {
-    await query(sql.unsafe`update tenure.kinds set held_at = case when ${(isHeld = held)} then tenure.now() end`);
+    await query(
+      sql.unsafe`update tenure.kinds set held_at = case when ${(isHeld = held)} then tenure.now() end where kind = 'job'`,
+    );
   }
 
   async function setSuspended(suspended: boolean) {
@@ -261,6 +293,9 @@ async function tell(stage: Awaited<ReturnType<typeof openStage>>, seed: number, 
     await setWorkspace(db, "acme", { status: suspended ? "suspended" : "enabled" });
     await releaseAvailable(store, signal);
   }
+
+  const tools = { now: () => now, chance, pick, randomRule, note, get, call, rowsOf, about };
+  const deploys = deploysOf({ stage, books: declared, options, calendars, zones, ...tools });
 
   /** Each has a weight. Those that add runs wait for the workspace. */
   const steps: [number, (book: Book) => Promise<unknown>][] = [
@@ -289,6 +324,7 @@ async function tell(stage: Awaited<ReturnType<typeof openStage>>, seed: number, 
         expect(stage.logs.filter(({ msg }) => msg === "a schedule keeps the faults of an outage")).toEqual([]);
       },
     ],
+    ...deploys.steps,
     [60, (book) => pick(ofSchedule)(book)],
   ];
   async function move(book: Book) {
@@ -335,6 +371,7 @@ async function tell(stage: Awaited<ReturnType<typeof openStage>>, seed: number, 
     async (book) => {
       const [price, repairPayload] = [Math.floor(next() * 1e6), chance(0.2)];
       await call(book, "update", { changes: { payload: { price } }, repairPayload });
+      book.own.add("price");
       book.prices = repairPayload ? [{ from: 0, price }] : [...book.prices, { from: now, price }];
     },
     async (book) => {
@@ -351,7 +388,7 @@ async function tell(stage: Awaited<ReturnType<typeof openStage>>, seed: number, 
     async (book) =>
       note(book, (book.outcome = pick(["succeed", "succeed", "succeed", "fail", "fail", "refuse"] as const))),
     async (book) => {
-      if (isSuspended || book.onceTime !== undefined || chance(0.7)) return;
+      if (isSuspended || book.onceTime !== undefined || book.kind !== "job" || chance(0.7)) return;
       await call(book, "delete");
       // Its first import is run again, or it is saved anew, at once or on another day.
       const since = Math.max(book.terms[0]!.from, now - 3 * scale.waits[5]);
@@ -371,12 +408,14 @@ async function tell(stage: Awaited<ReturnType<typeof openStage>>, seed: number, 
       for name in select tablename from pg_tables where schemaname = 'tenure' and tablename <> 'kinds' loop
         execute 'truncate tenure.' || name;
       end loop;
-    end $$`);
+    end $$;
+    update platform.workspaces set time_zone = 'UTC', is_pro = true`);
   await Promise.all([setTime(now), setHeld(false), setSuspended(false)]);
   for (const [index, book] of books.entries()) {
     if (index === 1) await about(book, () => takeOver(book, { ...randomRule(), roll: undefined }));
-    else await create(book, index === 0 ? undefined : randomRule());
+    else if (book.id !== book.kind) await create(book, index === 0 ? undefined : randomRule());
   }
+  await deploys.begin();
   const weighted = steps.flatMap(([weight, step]) => Array.from({ length: weight * 10 }, () => step));
   for (let count = 0; count < length; count++) {
     const [step, book] = [pick(weighted), pick(books)];
@@ -386,6 +425,7 @@ async function tell(stage: Awaited<ReturnType<typeof openStage>>, seed: number, 
 
   // All comes right, and then all that was skipped or has failed is made up for.
   await Promise.all([setTime(now + 5 * minute), setHeld(false), setSuspended(false)]);
+  await deploys.end();
   for (const book of books) {
     book.outcome = "succeed";
     await about(book, () => resume(book));
