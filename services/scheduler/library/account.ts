@@ -3,7 +3,7 @@
 import { sql } from "slonik";
 import type { Caller } from "../../../libs/shared/auth/caller.ts";
 import { arrayOf, type Queryable, queryJson } from "../../../libs/shared/database/queryable.ts";
-import { enqueueRuns, maxOpenRuns } from "../runs/queueing.ts";
+import { enqueueRunsOfEach, maxOpenRuns } from "../runs/queueing.ts";
 import { Account, type Closing } from "../schedules/account.ts";
 import { shownName } from "../schedules/changes.ts";
 import { deleteSkipped, insertSkipped, selectEntries, type Wanted } from "../schedules/entries.ts";
@@ -85,11 +85,10 @@ export async function saveAccounts(
     closed.flatMap(({ key, skipped }) => skipped.map((range) => ({ key, skipped: range }))),
   );
   const requestedBy = caller && shownName(caller);
-  const ids: string[] = [];
-  for (const { key, owed } of closed) {
-    const runs = owed.map((run) => ({ ...run, trigger, requestedBy }));
-    ids.push(...(await enqueueRuns(tx, key, runs)));
-  }
+  const ids = await enqueueRunsOfEach(
+    tx,
+    closed.flatMap(({ key, owed }) => owed.map((run) => ({ ...run, key, trigger, requestedBy }))),
+  );
   await saveSchedules(
     tx,
     accounts.map(({ schedule, closing }) => (closing ? { ...schedule, carryover: closing.carryover } : schedule)),
