@@ -29,7 +29,7 @@ services:
       interval: 2s
       retries: 30
 
-  tenure:
+  serve:
     <<: *confined
     build: { context: .., dockerfile: deploy/Dockerfile }
     command: [serve, --migrate]

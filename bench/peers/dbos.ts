@@ -1,5 +1,5 @@
-// A schedule for each, whose workflows go to one queue. A row is written by a transaction of a data source, which is how
-// DBOS does something exactly once.
+// A delayed workflow for each schedule, on one queue. That is its best case: its own schedules take more time to find each next
+// occurrence than to do the work. A row is written by a transaction of a data source, which DBOS runs exactly once.
 
 import { createRequire } from "node:module";
 import { DBOS } from "@dbos-inc/dbos-sdk";
@@ -7,14 +7,14 @@ import { DrizzleDataSource } from "@dbos-inc/drizzle-datasource";
 import pg from "pg";
 import { until } from "../harness/burst.ts";
 import { tell } from "../harness/tally.ts";
-import { readBrief } from "./peer.ts";
+import { forEachIndex, readBrief } from "./peer.ts";
 
 // The data source is CommonJS, and Drizzle's two builds do not share their classes.
 const { sql } = createRequire(import.meta.url)("drizzle-orm") as typeof import("drizzle-orm", { with: {
   "resolution-mode": "require",
 }});
 
-const { count, dueAt, urls, cron, tally, effectsUrl } = readBrief();
+const { count, dueAt, urls, tally, effectsUrl } = readBrief();
 // Its own pool has this size too, but gives up on a caller who has waited ten seconds, as most do in a burst.
 const pool = new pg.Pool({ connectionString: urls[0], max: 10 });
 DBOS.setConfig({ name: "bench", systemDatabaseUrl: urls[0], systemDatabasePool: pool, logLevel: "warn" });
@@ -26,26 +26,21 @@ const writeRow = app?.registerTransaction(
   },
   { name: "writeRow" },
 );
-const workflowFn = DBOS.registerWorkflow(
-  async (_: Date, index: unknown): Promise<void> => {
-    await writeRow?.(DBOS.workflowID ?? "", `w${Number(index) % 1000}`);
-    tally.record(Number(index));
+const work = DBOS.registerWorkflow(
+  async (index: number): Promise<void> => {
+    await writeRow?.(DBOS.workflowID ?? "", `w${index % 1000}`);
+    tally.record(index);
   },
   { name: "work" },
 );
 
 await DBOS.launch();
-await DBOS.registerQueue("work", { workerConcurrency: Number(process.env.C ?? 1000), minPollingIntervalMs: 50 });
-const schedule = `${new Date(dueAt).getUTCSeconds()} ${cron}`;
-await DBOS.applySchedules(
-  Array.from({ length: count }, (_, index) => ({
-    scheduleName: `s${index}`,
-    workflowFn,
-    schedule,
-    context: index,
-    queueName: "work",
-  })),
-);
+// By default it looks once a second, and takes all that is due. It is as fast with 100 at once as with 1,000.
+await DBOS.registerQueue("work", { workerConcurrency: 300, minPollingIntervalMs: 50 });
+await forEachIndex(count, 10, (index) => {
+  const enqueueOptions = { delaySeconds: (dueAt - Date.now()) / 1000 };
+  return DBOS.startWorkflow(work, { queueName: "work", enqueueOptions })(index);
+});
 tell("ready");
 
 await tally.all;

@@ -2,16 +2,12 @@ import { type Burst, checkEffects, dueIn, stopAndCheckTally, timeBurst } from ".
 import { startChild } from "../harness/child.ts";
 import { Rig } from "../harness/servers.ts";
 
-/**
- * How many schedules a second each is sure to save, the seconds that it needs besides, its store, and the finest time that
- * its cron can name.
- */
+/** How many schedules a second each is sure to save, its store, and the finest time that its cron can name. */
 const peers = {
-  bullmq: { savesPerSecond: 4000, startSeconds: 4, store: "redis", unit: "second" },
-  "pg-boss": { savesPerSecond: 2000, startSeconds: 4, store: "postgres", unit: "minute" },
-  "graphile-worker": { savesPerSecond: 20_000, startSeconds: 4, store: "postgres", unit: "minute" },
-  // For its first minute it reads every schedule each second, which would slow the burst.
-  dbos: { savesPerSecond: 1000, startSeconds: 65, store: "postgres", unit: "second" },
+  bullmq: { savesPerSecond: 4000, store: "redis", unit: "second" },
+  "pg-boss": { savesPerSecond: 2000, store: "postgres", unit: "minute" },
+  "graphile-worker": { savesPerSecond: 20_000, store: "postgres", unit: "minute" },
+  dbos: { savesPerSecond: 500, store: "postgres", unit: "second" },
 } as const;
 
 export async function measurePeer(
@@ -21,10 +17,10 @@ export async function measurePeer(
   isDistant = false,
 ): Promise<Burst> {
   await using rig = new Rig();
-  const { savesPerSecond, startSeconds, store, unit } = peers[name];
+  const { savesPerSecond, store, unit } = peers[name];
   const redis = store === "redis" ? await rig.redis() : undefined;
   const postgres = redis && work === "no-op" ? undefined : await rig.database(isDistant);
-  const dueAt = dueIn(startSeconds + count / savesPerSecond, unit);
+  const dueAt = dueIn(4 + count / savesPerSecond, unit);
   const args = [count, dueAt, (redis ?? postgres)?.url ?? ""];
   const env: Record<string, string> = postgres && work === "row" ? { EFFECTS_URL: postgres.url } : {};
   const peer = rig.use(startChild(new URL(`${name}.ts`, import.meta.url), args, env));
