@@ -3,10 +3,10 @@ import { mkdir, writeFile } from "node:fs/promises";
 import { dirname, join, relative } from "node:path";
 import { createInterface } from "node:readline";
 import type { Command } from "commander";
-import { databaseSettings } from "../../libs/shared/database/database.ts";
 import { TenureError } from "../../libs/shared/errors.ts";
 import { readSettings } from "../../libs/shared/settings.ts";
 import { draftFromDatabase, type Question } from "../../sdk/lifecycle/checks.ts";
+import { lifecycleDatabaseSettings } from "../../sdk/lifecycle/start.ts";
 import { configPath } from "../../sdk/load-config.ts";
 import { defaultWorkspaces } from "../../sdk/resolve-config.ts";
 import { withExamples } from "../options.ts";
@@ -51,7 +51,7 @@ async function run({
   force,
   json,
 }: Options): Promise<void> {
-  const { database } = readSettings({ database: databaseSettings }, process.env);
+  const { database } = readSettings({ database: lifecycleDatabaseSettings }, process.env);
   const configFile = relative(".", configPath());
   const sqlFile = join(dirname(configFile), "tenure-workspaces.sql");
   const asks = questions && !json && process.stdin.isTTY && process.stdout.isTTY;

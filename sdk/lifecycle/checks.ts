@@ -2,10 +2,12 @@ import { type Login, openDatabase, type Transaction } from "../../libs/shared/da
 import { undone } from "../../libs/shared/database/transactions.ts";
 import { checkDeclarations, type CheckReport } from "../../services/lifecycle/check/check.ts";
 import { type Rehearsal, rehearse } from "../../services/lifecycle/check/rehearse.ts";
+import { foreseeLoads } from "../../services/lifecycle/import/foresee.ts";
 import { type Draft, draftConfig, type DraftOptions } from "../../services/lifecycle/init/draft.ts";
 import type { Reading } from "../../services/lifecycle/init/rows.ts";
 import { explainRefusal } from "../../services/lifecycle/steps/database-refusal.ts";
 import { configDigest } from "../../services/lifecycle/steps/describe.ts";
+import { schedulerTransfer } from "../../services/scheduler/tables.ts";
 import type { Config } from "../config.ts";
 import { resolveConfig } from "../resolve-config.ts";
 import { builtIn, declarationsOf } from "./declarations.ts";
@@ -24,9 +26,11 @@ export interface CheckParticipantOptions {
 /** What `tenure check` does. */
 export function checkConfig(config: Config, { databaseUrl }: { databaseUrl: string }): Promise<CheckReport> {
   const resolved = resolveConfig(config);
-  return leavingNoTrace({ url: databaseUrl, password: resolved.databasePassword, mustWrite: true }, (tx) =>
-    checkDeclarations(tx, resolved.workspaces, declarationsOf(resolved)),
-  );
+  const declarations = declarationsOf(resolved);
+  return leavingNoTrace({ url: databaseUrl, password: resolved.databasePassword, mustWrite: true }, async (tx) => {
+    const report = await checkDeclarations(tx, resolved.workspaces, declarations);
+    return report.ok ? { ...report, loading: await foreseeLoads(tx, declarations, schedulerTransfer) } : report;
+  });
 }
 
 /**

@@ -2,10 +2,9 @@
 
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { existsSync, readFileSync } from "node:fs";
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
-import { checkConfig } from "../../sdk/index.ts";
 import { temporaryDirectory } from "../support/directory.ts";
 import { runTenure } from "../support/process.ts";
 import { queryOnce } from "../support/query-once.ts";
@@ -73,7 +72,12 @@ test("the answers that are typed make a config that passes check", async () => {
     "public.rooms": { workspace: "org_id" },
   });
   await t.query(readFileSync(join(t.cwd, "tenure-workspaces.sql"), "utf8"));
-  expect(await checkConfig(config, { databaseUrl: t.url })).toMatchObject({ ok: true });
+  // The package cannot be imported from this folder.
+  writeFileSync(join(t.cwd, "tenure.config.ts"), `export default ${JSON.stringify(config)};`);
+  expect(await runTenure(["check"], { cwd: t.cwd, env: { TENURE_LIFECYCLE_DATABASE_URL: t.url } })).toMatchObject({
+    code: 0,
+    stdout: expect.stringContaining("A backup can be restored.\nAn export can be imported.\nOK: 3 tables"),
+  });
 });
 
 test("a group can be gone through one by one, and what is put off, or left by Ctrl-D, stays unclaimed", async () => {

@@ -107,3 +107,13 @@ test("several owners of what is not a person need no confirming", async () => {
   });
   expect(report.problems).toEqual([]);
 });
+
+test("check says beforehand that an export lacks a column, and that a backup does not", async () => {
+  const { url } = await databaseWith("create table notes (id int primary key, ws text, pin text not null)");
+  const report = (omit: string[]) => check(url, { tables: { "public.notes": { ...direct, omit } } });
+  expect((await report([])).loading).toEqual({ backup: [], export: [] });
+  expect(await report(["pin"])).toMatchObject({
+    ok: true,
+    loading: { backup: [], export: [expect.stringContaining("pin")] },
+  });
+});

@@ -65,7 +65,7 @@ export async function accessObstacles(db: Queries, model: Model, alsoRead: reado
       );
     if (hidden)
       problems.set(
-        `Row security on ${tableName(path)} could hide rows from ${role}; use a database role with BYPASSRLS`,
+        `Row security on ${tableName(path)} could hide rows from ${role}; set TENURE_LIFECYCLE_DATABASE_URL to a role with BYPASSRLS`,
         "row_security",
       );
   }

@@ -23,6 +23,8 @@ export interface CheckReport {
   unclaimedTables: string[];
   problems: string[];
   advice: string[];
+  /** What in the schema would stop a restore of a backup, and an import of an export. Set only if `ok`, which it does not affect. */
+  loading?: { backup: string[]; export: string[] };
 }
 
 /** Compares the config with the database, as the connected role. It reads no rows but the record's, and changes nothing. */

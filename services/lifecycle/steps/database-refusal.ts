@@ -21,7 +21,10 @@ export function explainRefusal(error: unknown): unknown {
     return refusal("replica_identity", `${said}; set its REPLICA IDENTITY to cover what the publication needs`);
   }
   if (state === "42501" && routineOf(error) === "check_enable_rls") {
-    return refusal("row_security", `Rows might be hidden (${said}); use a database role with BYPASSRLS`);
+    return refusal(
+      "row_security",
+      `Rows might be hidden (${said}); set TENURE_LIFECYCLE_DATABASE_URL to a role with BYPASSRLS`,
+    );
   }
   if (state === "42501") return refusal("missing_grant", `${said}; \`tenure check\` lists the grants to make`);
   if (state === "57014") {
