@@ -248,13 +248,15 @@ test("an old row under a NOT VALID check comes back when the check is lifted, wh
   expect([await t.everything(), await constraints()]).toEqual([t.before, before]);
 });
 
-test("a backup names the rows that a domain would refuse, and those that point into another workspace", async () => {
+test("a backup names a cached sequence, the rows that a domain would refuse, and those that point into another workspace", async () => {
   const t = await safetyNet(
     `${legacy}; create domain years int; alter table pets alter age type years; alter domain years add constraint lived check (value >= 0) not valid;
-     insert into owners values (77, 'theirs'); alter table pets add foreign key (owner) references owners`,
+     insert into owners values (77, 'theirs'); alter table pets add foreign key (owner) references owners;
+     create sequence tags cache 20; alter table pets alter id set default nextval('tags')`,
     legacyTables,
   );
   expect(messagesOf(await t.backUp()).split("\n")).toEqual([
+    expect.stringMatching(/"tags" cache 1/),
     expect.stringMatching(/lived.*id=2.*mend the rows/),
     expect.stringMatching(/pets_owner_fkey.*id=2.*acceptOtherWorkspaces/),
   ]);

@@ -6,6 +6,7 @@ import type { Transaction } from "../../../libs/shared/database/database.ts";
 import type { SchedulerTransfer } from "../../../libs/shared/participant.ts";
 import { describeKey } from "../catalog/catalog.ts";
 import { always, other, source, type Sql } from "../catalog/table-sql.ts";
+import { isWide } from "../catalog/tally.ts";
 import { readAtRest } from "../export/at-rest.ts";
 import { Cutoff } from "../export/cutoff.ts";
 import { describeTable, type ExportPlan, leftOutByDeclaration, type PlanRequest } from "../export/plan-export.ts";
@@ -19,7 +20,7 @@ import { admitsOrphans, type Approach, approachesTo, revives, type Setting } fro
 import { schemaObstacles } from "./import.ts";
 import { filledLoads, layOut, type Load } from "./layout.ts";
 import { breaksKey, explainOrphans, explainStrays, hits, isStray, targetOf } from "./row-checks.ts";
-import { lastDrawn, type LastDrawn } from "./sequences.ts";
+import { cachedSequences, lastDrawn, type LastDrawn } from "./sequences.ts";
 import { breaksCheck, explainBrokenCheck, unvalidatedChecks } from "./unvalidated.ts";
 
 export interface Foresight {
@@ -99,7 +100,8 @@ async function foresee(
     sequences: {},
   };
   const layout = layOut(model, declarations, scheduler, manifest, { purpose });
-  const filled = filledLoads(layout);
+  // Looking at such a table as a whole could take more locks than there are, and the copy must not fail for that.
+  const filled = filledLoads(layout).filter(({ binding }) => !isWide(binding.table));
   const sequences = isSealed({ purpose })
     ? await lastDrawn(
         tx,
@@ -114,6 +116,7 @@ async function foresee(
     sequences,
     loadObstacles: [
       ...schemaObstacles(setting, approaches),
+      ...approaches.flatMap(cachedSequences),
       ...filled.flatMap((load) => leftAnonymized(setting, load)),
     ],
   };
@@ -145,7 +148,9 @@ function rowSearches(setting: Setting, cutoff: Cutoff, approach: Approach): Sear
   // Citus refuses some of these joins. Its keys hold the workspace column, and so lead to no other workspace.
   const keys = (table.sharding ? [] : table.outgoing).filter(
     (key) =>
-      key.from.columns.every((column) => columns.includes(column)) && !(route.kind === "through" && route.key === key),
+      key.from.columns.every((column) => columns.includes(column)) &&
+      !isWide(key.to.table) &&
+      !(route.kind === "through" && route.key === key),
   );
   return [
     ...unvalidatedChecks(approach).map((check) =>

@@ -53,6 +53,8 @@ export interface DrawnSequence {
   /** The column's default, as PostgreSQL spells it. Null if it has none, as an identity column does not. */
   expression: string | null;
   path: QualifiedName;
+  /** How many numbers a connection takes at a time. */
+  cache: number;
   readable: boolean;
   writable: boolean;
 }
@@ -158,6 +160,7 @@ const sequences = sql.fragment`
   select json_build_object(
     'column', coalesce(a.attname, ''), 'isNumber', coalesce(y.typcategory = 'N', false),
     'expression', pg_get_expr(d.adbin, d.adrelid), 'path', array[n.nspname, s.relname],
+    'cache', (select seqcache from pg_sequence where seqrelid = s.oid),
     'readable', has_sequence_privilege(s.oid, 'select'), 'writable', has_sequence_privilege(s.oid, 'update'))
   from (select refobjsubid, objid from pg_depend
         where classid = 'pg_class'::regclass and refclassid = 'pg_class'::regclass and refobjid = t.oid and deptype in ('a', 'i')

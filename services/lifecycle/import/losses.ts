@@ -45,7 +45,7 @@ export function lossObstacles(
     const own = builtIn.participant.tables[table.name];
     const loss = (lacks: string, parts: readonly string[], orElse = ""): Obstacle[] => {
       const name = [table.name, ...parts].join(".");
-      if (accepted.has(JSON.stringify([...table.path, ...parts]))) return [];
+      if (choices.acceptLosses?.includes(name) || accepted.has(JSON.stringify([...table.path, ...parts]))) return [];
       return [obstacle("loss_unaccepted", `The export lacks ${lacks}; add --accept-loss ${name}${orElse}`)];
     };
 

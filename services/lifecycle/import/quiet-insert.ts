@@ -23,23 +23,24 @@ export async function insertQuietly(
   const rows = await insertAll(tx, scratches);
   await tx.query(sql.unsafe`set local session_replication_role to default`);
 
-  const searches: Search[] = [];
+  const obstacles: Obstacle[] = [];
   for (const scratch of scratches) {
     const { table } = scratch.load.binding;
     for (const key of table.outgoing.filter(({ weakness }) => weakness === null)) {
       const search = orphanSearch(setting, scratch, key);
-      // The rows that old orphans' neighbours point at are locked all the same.
-      if (admitsOrphans(setting, scratch, key)) await tx.query(sql.unsafe`select count(*) ${search.rows({ table })}`);
-      else searches.push(search);
+      // One at a time, since many searches are run under a savepoint whose end would let the locks go.
+      const found = await runSearches(tx, setting.model, [search]);
+      if (!admitsOrphans(setting, scratch, key)) obstacles.push(...found);
     }
     const deferrable = scratch.facts.uniqueIndexes.filter(({ isDeferrable }) => isDeferrable);
     if (deferrable.length === 0) continue;
     // A rival row that went in first and is not yet committed cannot be seen, so this waits for the table's writers. One
     // that goes in later waits for this transaction.
     await undone(tx, () => tx.query(sql.unsafe`lock table ${sql.identifier(table.path)} in share mode`));
-    searches.push(...deferrable.map((index) => collisionSearch(setting, scratch, index, "inserted")));
+    const searches = deferrable.map((index) => collisionSearch(setting, scratch, index, "inserted"));
+    obstacles.push(...(await runSearches(tx, setting.model, searches)));
   }
-  return { rows, obstacles: await runSearches(tx, setting.model, searches) };
+  return { rows, obstacles };
 }
 
 /** It locks each row that it finds pointed at, as PostgreSQL's check does, so that none goes before the commit. */

@@ -33,8 +33,6 @@ interface Remainder {
   next: bigint;
   step: bigint;
   last: bigint;
-  /** How many numbers a connection takes at a time. */
-  cache: bigint;
 }
 
 /** Up to this many values are drawn one by one. `setval` could undo another session's draws over so short a way. */
@@ -45,12 +43,12 @@ function nameOf({ path }: DrawnSequence): string {
 }
 
 async function remainderOf(tx: Transaction, { path }: DrawnSequence): Promise<Remainder> {
-  const { first, next, step, last, cache } = await tx.one(typed<Record<keyof Remainder, string>>`
-    select last_value::numeric + seqincrement * is_called::int as next, seqincrement as step, seqcache as cache,
+  const { first, next, step, last } = await tx.one(typed<Record<keyof Remainder, string>>`
+    select last_value::numeric + seqincrement * is_called::int as next, seqincrement as step,
            case when seqincrement > 0 then seqmin else seqmax end as first,
            case when seqincrement > 0 then seqmax else seqmin end as last
     from ${sql.identifier(path)}, pg_sequence where seqrelid = ${sqlName(path)}::regclass`);
-  return { first: BigInt(first), next: BigInt(next), step: BigInt(step), last: BigInt(last), cache: BigInt(cache) };
+  return { first: BigInt(first), next: BigInt(next), step: BigInt(step), last: BigInt(last) };
 }
 
 /**
@@ -87,17 +85,14 @@ export async function keysAhead(tx: Transaction, scratch: Scratch, told: LastDra
       column && around
         ? sql.fragment`(select ${numberIn(column, sequence, around)} as drawn from ${source(table, row)})`
         : sql.fragment`(select ${told[nameOf(sequence)]?.toString() ?? null}::int8 as drawn)`;
-    const { first, next, step, last, cache } = await remainderOf(tx, sequence);
+    const { first, next, step, last } = await remainderOf(tx, sequence);
     const between = (from: bigint, to: bigint): Sql => sql.fragment`
       from ${numbers} tenure_numbers
       where drawn between ${String(step > 0 ? from : to)}::numeric and ${String(step > 0 ? to : from)}::numeric`;
 
     // Each connection keeps the numbers that it has taken. Nothing shows which, and only altering the sequence voids them.
-    if (cache > 1 && (await tx.exists(sql.unsafe`select ${between(first, last)}`))) {
-      const name = sqlName(sequence.path);
-      const message = `${table.name}: connections may have cached numbers of ${name} that the export has too; run \`alter sequence ${name} cache 1\`, and set it back to ${cache} afterwards`;
-      throw failedPrecondition("sequence_cached", message);
-    }
+    if (sequence.cache > 1 && (await tx.exists(sql.unsafe`select ${between(first, last)}`)))
+      throw failedPrecondition("sequence_cached", explainCached(table, sequence));
     const end = load.rule.sequenceReach === undefined ? last : next + BigInt(load.rule.sequenceReach);
     const found = await tx.oneFirst(typed<{ value: string | null }>`
       select ${step > 0 ? sql.fragment`max` : sql.fragment`min`}(drawn)::int8 as value ${between(next, end)}`);
@@ -110,6 +105,18 @@ export async function keysAhead(tx: Transaction, scratch: Scratch, told: LastDra
     keys.push({ table: table.name, column: sequence.column, sequence: nameOf(sequence), value });
   }
   return keys;
+}
+
+function explainCached(table: Table, { path, cache }: DrawnSequence): string {
+  const name = sqlName(path);
+  return `${table.name}: connections may have cached numbers of ${name} that the copy has too; run \`alter sequence ${name} cache 1\`, and set it back to ${cache} afterwards`;
+}
+
+/** For a load into the database that the rows come from, where every number is within its sequence's range. */
+export function cachedSequences(approach: Approach): Obstacle[] {
+  return sequencesOf(approach)
+    .filter(({ cache }) => cache > 1)
+    .map((sequence) => obstacle("sequence_cached", explainCached(approach.load.binding.table, sequence)));
 }
 
 /** Where the rows do not show their numbers, somebody must say how far the sequence had come. */
