@@ -179,6 +179,7 @@ test.each([
   ["a", "a>b", "b", "b"],
   ["a", "a>b b>c", "c", "c"],
   ["b", "a>b b>c", "c", "c"],
+  ["a", "a>b b>c", "a", "a"],
   ["a b", "a>b", "a b", "a b"],
   ["a", "a>b", "a b", "b"],
   ["a b", "b>c a>b", "b c", "b c"],

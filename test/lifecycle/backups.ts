@@ -21,7 +21,9 @@ export async function safetyNet(
   const role = `${url.pathname.slice(1)}_replica`;
   if (mayBeReplica) {
     const schemas = `public, platform${config.kinds ? ", tenure" : ""}`;
+    // The whole server has one row for this grant, so test files take turns.
     await admin(`
+      lock table pg_parameter_acl in share row exclusive mode;
       create role ${role} login password '${url.password}'; grant set on parameter session_replication_role to ${role};
       grant usage on schema ${schemas} to ${role}; grant all on all tables in schema ${schemas} to ${role};
       grant all on all sequences in schema ${schemas} to ${role}`);

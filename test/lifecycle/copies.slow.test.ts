@@ -246,7 +246,7 @@ test("a receipt names the other database, and the hooks that an interrupted run 
     ]);
     await a.restore(a.backups[0]!);
   }
-  expect(await named(b, {}, "other_database")).toEqual([a.serviceUrl]);
+  expect(await named(b, { copy: "spare" }, "other_database")).toEqual([a.serviceUrl]);
   expect(await named(a, { copy: "only" }, "other_database")).toEqual([b.serviceUrl]);
   expect(await named(a, {}, "other_database", "theirs")).toEqual([]);
 });

@@ -8,6 +8,7 @@ import type { ExportedDataset, ReadManifest } from "./source.ts";
 /**
  * By each name that a copy has, the name that it has today. A rename does not apply to a copy that has the new name too,
  * unless that is renamed in its turn: such a copy was made afterwards, and the old name is something else in it.
+ * `exists` is also true of what has been dropped.
  */
 export function currentNames(
   had: readonly string[],
@@ -23,7 +24,8 @@ export function currentNames(
     // Something may have been renamed more than once.
     for (let hops = 0; found !== name && !exists(found) && hops < renamed.size; hops++)
       found = renamed.get(found) ?? found;
-    return found;
+    // The config may be ahead of the migration.
+    return exists(name) && !exists(found) ? name : found;
   }
   return new Map(had.map((name) => [name, current(name)]));
 }
@@ -44,16 +46,16 @@ export function withCurrentNames(
     renames.filter(({ from }) => from.length === 2).map(({ from, to }) => [tableIn(from), tableIn(to)]),
   );
   const had = [...manifest.datasets.map(({ name }) => name), ...manifest.leftOut.map(({ dataset }) => dataset)];
-  const tables = currentNames([...had, ...manifest.sharedRows.map(({ table }) => table)], tableRenames, (name) =>
-    catalog.byName.has(name),
-  );
+  const isTable = (name: string): boolean =>
+    catalog.byName.has(name) || drops.some((parts) => parts.length === 2 && tableIn(parts) === name);
+  const tables = currentNames([...had, ...manifest.sharedRows.map(({ table }) => table)], tableRenames, isTable);
   const tableNow = (name: string): string => tables.get(name) ?? name;
 
   /** A column is declared under its table's name of today or, if no table has that now, under any former one. */
   function isAbout(parts: string[], table: string): boolean {
     const named = tableIn(parts);
     if (named === tableNow(table) || catalog.byName.has(named)) return named === tableNow(table);
-    return currentNames([named], tableRenames, (name) => catalog.byName.has(name)).get(named) === tableNow(table);
+    return currentNames([named], tableRenames, isTable).get(named) === tableNow(table);
   }
   function hasColumn(table: string, name: string): boolean {
     const found = catalog.byName.get(tableNow(table));
@@ -74,7 +76,7 @@ export function withCurrentNames(
     const current = currentNames(
       [...names, ...listed],
       new Map(own.map(({ from, to }) => [from[2] as string, to.at(-1) as string])),
-      (name) => hasColumn(table, name),
+      (name) => hasColumn(table, name) || isDropped(table, name),
     );
     return names.map((name) => current.get(name) as string);
   }
