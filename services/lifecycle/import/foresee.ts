@@ -97,7 +97,7 @@ async function foresee(
     leftOut: plan.leftOut,
     listsLeftOut: true,
     sharedRows: [],
-    sequences: {},
+    lastNumbers: {},
   };
   const layout = layOut(model, declarations, scheduler, manifest, { purpose });
   // Looking at such a table as a whole could take more locks than there are, and the copy must not fail for that.

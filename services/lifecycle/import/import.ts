@@ -99,7 +99,7 @@ export async function begin(
     const message = `The copy is of the workspace ${JSON.stringify(layout.manifest.workspaceId)}, not ${JSON.stringify(workspace.id)}; an import keeps every id, so name that one`;
     throw failedPrecondition("other_workspace", message);
   }
-  const choices = { ...context.source, sequences: { ...layout.manifest.sequences, ...context.source.sequences } };
+  const choices = { ...context.source, sequences: { ...layout.manifest.lastNumbers, ...context.source.sequences } };
   return { model, layout, workspace, workspaceId: workspace.id, choices, imports: context.models.declarations.imports };
 }
 

@@ -78,7 +78,7 @@ const manifestSchema = z.object({
     .default([]),
   leftOut: z.array(z.object({ dataset: name, what: name, column: name, keys: z.array(name) })).optional(),
   /** Only a backup lists any. */
-  sequences: z
+  lastNumbers: z
     .record(
       name,
       z
@@ -106,7 +106,7 @@ export interface ExportedDataset extends Omit<z.output<typeof datasetSchema>, "c
 
 /** Its parts' keys are given from the manifest's folder, wherever the export was first staged. */
 export interface ReadManifest
-  extends Pick<z.output<typeof manifestSchema>, "workspaceId" | "sharedRows" | "sequences"> {
+  extends Pick<z.output<typeof manifestSchema>, "workspaceId" | "sharedRows" | "lastNumbers"> {
   sha256: string;
   datasets: ExportedDataset[];
   leftOut: LeftOut[];

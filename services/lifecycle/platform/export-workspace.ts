@@ -57,7 +57,7 @@ export interface Manifest {
   /** Sums of the rows of no workspace that the records point at, which an import compares with its database's. */
   sharedRows: SharedRows[];
   /** Only in a backup: the last number of each sequence that the rows do not show their numbers of. */
-  sequences?: Record<string, string>;
+  lastNumbers?: Record<string, string>;
 }
 
 const snapshotAttempts = 3;
@@ -126,7 +126,7 @@ export async function stageWorkspace(
       leftOut: plan.leftOut,
       sharedRows: plan.sharedRows,
       ...(purpose === "backup" && {
-        sequences: Object.fromEntries(Object.entries(plan.sequences).map(([name, last]) => [name, String(last)])),
+        lastNumbers: Object.fromEntries(Object.entries(plan.sequences).map(([name, last]) => [name, String(last)])),
       }),
     };
   }

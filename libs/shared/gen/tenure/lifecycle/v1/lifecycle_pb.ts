@@ -862,7 +862,7 @@ export type PlanExportResponse = Message<"tenure.lifecycle.v1.PlanExportResponse
   loadObstacles: Obstacle[];
 
   /**
-   * For a backup's manifest, as `sequences`, with the numbers as strings. Empty for any other purpose.
+   * For a backup's manifest, as `lastNumbers`, with the numbers as strings. Empty for any other purpose.
    *
    * @generated from field: map<string, int64> sequences = 6;
    */
