@@ -4,7 +4,7 @@ import type { MigrationSet } from "../../libs/shared/database/migrations.ts";
 import { typed } from "../../libs/shared/database/statements.ts";
 import type { ImportRule, Participant, SchedulerTransfer } from "../../libs/shared/participant.ts";
 import { hasRunSince, setFence } from "./runs/fence.ts";
-import { isKeptChange, isKeptRun } from "./schedules/deleted.ts";
+import { isKeptChange, isKeptRun, isKeptStep } from "./schedules/deleted.ts";
 
 export const schedulerMigrations: MigrationSet = {
   name: "scheduler",
@@ -49,7 +49,7 @@ export const schedulerParticipant: Participant = {
     // A payload may have been replaced because it held what it should not have.
     "tenure.earlier_payloads": { workspace: "workspace_id", export: false },
     // Results may hold secrets. The names are exported, so that a restored run cannot do its steps a second time.
-    "tenure.steps": { workspace: "workspace_id", createdAt: "saved_at", omit: ["result", "input"] },
+    "tenure.steps": { workspace: "workspace_id", omit: ["result", "input"], exportOnly: isKeptStep },
     "tenure.limits": { workspace: "workspace_id", export: false },
     "tenure.operator_actions": { workspace: "workspace_id", export: false },
     // Operators' names and notes, and an unexpected error's text, are for operators. An export goes to the workspace.

@@ -98,6 +98,11 @@ export function isKeptChange(row: IdentifierSqlToken): FragmentSqlToken {
   return isKept(row, sql.fragment`${row}.schedule_key = deleted.schedule_key`);
 }
 
+/** The same for a row of `tenure.steps`. */
+export function isKeptStep(row: IdentifierSqlToken): FragmentSqlToken {
+  return isKept(row, sql.fragment`tenure.is_run_of(${row}.run_id, deleted.schedule_key)`);
+}
+
 function isKept(row: IdentifierSqlToken, isItsRow: FragmentSqlToken): FragmentSqlToken {
   return sql.fragment`not exists (
     select from tenure.schedule_changes deleted

@@ -14,7 +14,7 @@ import { describeError } from "./describe-error.ts";
 import { isRefusal, isRetryLater, Refusal } from "./handler.ts";
 import { HandlerRun, type HandlerTools, RunOfBatch } from "./handler-run.ts";
 import { inputOf, type StepHost, Steps, Stop } from "./handler-steps.ts";
-import { Turn, type WorkerState } from "./handler-turn.ts";
+import { GiveWay, type WorkerState } from "./handler-give-way.ts";
 
 /** A run of a batch can be refused while the others succeed. */
 export type AttemptedRun = Grant & { refusal?: Ending };
@@ -98,14 +98,14 @@ export class Attempt {
   /** Made on use, or if an earlier attempt has left a checkpoint. */
   get steps(): Steps {
     if (this.#steps) return this.#steps;
-    const turn = new Turn(this.#first, this.db.pool, this.#tools.workspaces, this.#worker);
+    const giveWay = new GiveWay(this.#first, this.#kind, this.db.pool, this.#tools.workspaces, this.#worker);
     const host: StepHost = {
       requireLive: () => {
         if (this.completion.state !== "none") throw new Error("A run's commit is its end; put every step before it");
         if (this.hasReturned) throw new Error("The handler has returned; await every step");
         this.#controller?.signal.throwIfAborted();
       },
-      shouldGiveWay: (isInLoop) => turn.isOver(isInLoop),
+      shouldGiveWay: (isInLoop) => giveWay.isDue(isInLoop),
       noteProgress: (name, state) => {
         if (state === "saved") this.#deadline = (this.progressedAt = performance.now()) + this.#limitMs;
         this.#tools.afterProgress?.(name, state);
@@ -173,7 +173,7 @@ export class Attempt {
     if (this.completion.repeat) this.#noteLate(this.completion.repeat.message);
     if (this.completion.state === "committed") return success;
     // If the handler's own transaction did commit, the run has succeeded and this is ignored.
-    if (this.completion.state === "handed over") return fault("The transaction given to completeIn was not committed");
+    if (this.completion.state === "delegated") return fault("The transaction given to completeIn was not committed");
     // A handler that returns after an abort may have stopped half way.
     return this.#abortedBy ?? success;
   }
@@ -207,7 +207,7 @@ export class Attempt {
 
   #noteLate(detail: string): void {
     const { state } = this.completion;
-    if (state === "committed" || state === "handed over") this.lateError ??= storable(detail);
+    if (state === "committed" || state === "delegated") this.lateError ??= storable(detail);
   }
 
   #endingAfter(error: unknown): Ending {

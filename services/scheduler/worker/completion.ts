@@ -16,8 +16,8 @@ export class RunBusy extends Error {}
 
 /** The transactions in which a handler's writes commit together with a checkpoint, or with the success of its runs. */
 export class Completion {
-  /** `handed over`: to a transaction of the handler's own, which only the run's row can tell the fate of. */
-  state: "none" | "committing" | "committed" | "handed over" = "none";
+  /** `delegated`: to a transaction of the handler's own, which only the run's row can tell the fate of. */
+  state: "none" | "committing" | "committed" | "delegated" = "none";
   /** Resolves when the last commit has succeeded or failed. */
   pending: Promise<unknown> | undefined;
   /** Why the last commit, or `completeIn`, failed. Undefined unless it did. */
@@ -62,7 +62,7 @@ export class Completion {
 
   completeIn(tx: Queryable): Promise<void> {
     if (this.state === "committing" || this.state === "committed") return this.#refuseRepeat();
-    this.state = "handed over";
+    this.state = "delegated";
     this.failure = undefined;
     return this.#track(this.#completeIn(tx));
   }

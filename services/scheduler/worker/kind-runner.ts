@@ -10,7 +10,7 @@ import type { RunStore } from "../runs/store.ts";
 import { Attempt } from "./attempt.ts";
 import { type Call, Capacity } from "./capacity.ts";
 import type { HandlerTools } from "./handler-run.ts";
-import type { WorkerState } from "./handler-turn.ts";
+import type { WorkerState } from "./handler-give-way.ts";
 import { LeaseKeeper } from "./lease-keeper.ts";
 import { type Leased, type Message, type Offered, Recorder } from "./recorder.ts";
 import { BatchTimeLimit, partsAfter } from "./splitting.ts";

@@ -79,6 +79,16 @@ test.for(["direct", "stream"])(
   },
 );
 
+test("a loop of a kind that runs in a suspension goes on through one, but not through an erasure", async () => {
+  const { scene, pages } = await endlessLoop({ whileSuspended: "run" });
+  await setWorkspace(scene.db, "acme", { standing: "active", status: "suspended" });
+  await scene.start();
+  await until(async () => (await pages()) > 30);
+  await setWorkspace(scene.db, "acme", { standing: "deleting", status: "suspended" });
+  await until(async () => (await scene.openRuns())[0].phase === "waiting");
+  expect(await scene.openRuns()).toMatchObject([{ attempts: 1, outcome_code: "handed_over" }]);
+});
+
 test("a cancel stops a loop at once, a retry goes on from there, and pruning takes the checkpoints", async () => {
   const { scene, pages, goesOn, finish } = await endlessLoop({ retentionDays: 1 });
   const [{ operator, service }] = await scene.start();

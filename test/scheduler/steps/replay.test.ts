@@ -1,8 +1,13 @@
-import { expect, test } from "vitest";
+import pg from "pg";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { Pool } from "../../../libs/shared/database/pool.ts";
+import { fromPg } from "../../../sdk/adapters.ts";
 import { Refusal, type Run, sql } from "../../../sdk/index.ts";
+import { finishRuns } from "../../../services/scheduler/runs/finish.ts";
+import { Attempt } from "../../../services/scheduler/worker/attempt.ts";
 import { until } from "../../support/wait.ts";
 import { insertEffect, type Scene, setScene, write } from "../dispatch/support/scene.ts";
-import { noting, ownClient, pagesTo, paging, storedSteps } from "./support.ts";
+import { noting, pagesTo, paging, storedSteps } from "./support.ts";
 
 const quick = { backoffSeconds: 0.01, breaker: false };
 const failOnce = (run: Run<unknown>, attempt: number) => {
@@ -138,7 +143,9 @@ test("steps work in the handler's own transactions, and one whose commit was not
       },
     },
   });
-  const client = ownClient(scene, "begin isolation level repeatable read");
+  const pool = new pg.Pool({ connectionString: scene.env.TENURE_DATABASE_URL }).on("error", () => {});
+  onTestFinished(() => pool.end());
+  const client = fromPg(pool);
   await scene.create("s");
   await scene.start();
   expect(await scene.reaches("s", "succeeded")).toMatchObject({ attempts: 3 });
@@ -213,4 +220,35 @@ test("the timeout counts from the last progress", async () => {
     outcomeCode: "timeout",
     steps: [{ name: "l", done: true }],
   });
+});
+
+test("a retried run with no checkpoint costs no statement, and one that has some is never given to a batch", async () => {
+  const scene = await setScene({ job: { ...quick, handler() {} } });
+  const { store, db, library } = scene;
+  const tools = { db, schedules: library, workspaces: store.workspaces };
+  async function attempt(handlers: object) {
+    await scene.advance(60);
+    const grant = await scene.lease((await scene.claim())[0]!);
+    const ending = await new Attempt([grant], { ...store.kinds.get("job")!, ...handlers }, tools, store.log).ending;
+    await finishRuns(store, [{ ...grant, ending }]);
+    return ending;
+  }
+  const fail = () => Promise.reject(new Error("down"));
+  await scene.create("s");
+  await attempt({ handler: fail });
+
+  const lend = vi.spyOn(Pool.prototype, "lend");
+  let loans = -1;
+  await attempt({
+    handler: (run: Run<unknown>) => (
+      (loans = lend.mock.calls.filter(([user]) => user.group === "job").length), one(run).then(fail)
+    ),
+  });
+  expect(loans).toBe(0);
+  expect(lend.mock.calls.filter(([user]) => user.group === "job")).toHaveLength(1);
+
+  const batchHandler = vi.fn();
+  await attempt({ batchHandler });
+  expect(await scene.runs("s")).toMatchObject([{ status: "refused", outcomeCode: "steps_changed" }]);
+  expect(batchHandler).not.toHaveBeenCalled();
 });

@@ -1,6 +1,3 @@
-import pg from "pg";
-import { onTestFinished } from "vitest";
-import type { Adapter } from "../../../libs/shared/database/queryable.ts";
 import { type Run, sql, type Transaction } from "../../../sdk/index.ts";
 import { insertEffect, type Scene } from "../dispatch/support/scene.ts";
 
@@ -23,26 +20,3 @@ export const pagesTo = (count: number) => Array.from({ length: count }, (_, page
 
 export const storedSteps = (scene: Scene) =>
   scene.rows(sql.unsafe`select name, pages, done from tenure.steps order by run_id, ordinal`);
-
-/** A handler's own client: a plain pg pool. */
-export function ownClient(scene: Scene, begin = "begin"): Adapter<pg.PoolClient> {
-  const pool = new pg.Pool({ connectionString: scene.env.TENURE_DATABASE_URL, max: 3 }).on("error", () => {});
-  onTestFinished(() => pool.end());
-  return {
-    async transaction(work) {
-      const client = await pool.connect();
-      try {
-        await client.query(begin);
-        const result = await work(client);
-        await client.query("commit");
-        return result;
-      } catch (error) {
-        await client.query("rollback");
-        throw error;
-      } finally {
-        client.release();
-      }
-    },
-    queryable: (client) => client,
-  };
-}

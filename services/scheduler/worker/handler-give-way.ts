@@ -2,7 +2,8 @@
 
 import { sql } from "slonik";
 import type { Queries } from "../../../libs/shared/database/database.ts";
-import { isAvailable, type WorkspaceRecords } from "../../../libs/shared/workspaces/records.ts";
+import { isAvailable, isSuspended, type WorkspaceRecords } from "../../../libs/shared/workspaces/records.ts";
+import type { Kind } from "../kinds/kind.ts";
 import { isFlowing } from "../runs/holds.ts";
 import type { Grant } from "../runs/start.ts";
 
@@ -15,46 +16,50 @@ export interface WorkerState {
 }
 
 /** A loop keeps its slot for this long at least, or starting would cost more than its pages. */
-const leastTurnMs = 500;
+const leastSlotMs = 500;
 /** Pages that are quicker than this share one look at the database. */
 const lookEveryMs = 50;
 
-export class Turn {
+/** Tells one attempt, between its steps and pages, whether to hand its run over. */
+export class GiveWay {
   readonly #grant: Grant;
+  readonly #kind: Kind;
   readonly #db: Queries;
   readonly #workspaces: WorkspaceRecords;
   readonly #worker: WorkerState | undefined;
   readonly #beganAt = performance.now();
   #lookedAt = this.#beganAt;
 
-  constructor(grant: Grant, db: Queries, workspaces: WorkspaceRecords, worker: WorkerState | undefined) {
+  constructor(grant: Grant, kind: Kind, db: Queries, workspaces: WorkspaceRecords, worker: WorkerState | undefined) {
     this.#grant = grant;
+    this.#kind = kind;
     this.#db = db;
     this.#workspaces = workspaces;
     this.#worker = worker;
   }
 
   /** Any step gives way to a worker that is stopping. A loop also does to other workspaces, a hold and a move. */
-  isOver(isInLoop: boolean): boolean | Promise<boolean> {
+  isDue(isInLoop: boolean): boolean | Promise<boolean> {
     if (this.#worker?.stopping.aborted) return true;
     if (!isInLoop) return false;
     const now = performance.now();
-    if (now - this.#beganAt >= leastTurnMs && this.#worker?.othersWait(this.#grant.workspaceId)) return true;
+    if (now - this.#beganAt >= leastSlotMs && this.#worker?.othersWait(this.#grant.workspaceId)) return true;
     return now - this.#lookedAt >= lookEveryMs && this.#isStopped();
   }
 
   /** A workspace is made unavailable before it is moved or erased. A run that stays on offer has found no slot. */
   async #isStopped(): Promise<boolean> {
     const { kind, workspaceId } = this.#grant;
-    const turnMs = performance.now() - this.#beganAt;
+    const ranMs = performance.now() - this.#beganAt;
     const isStopped = await this.#db.exists(sql.unsafe`
       select from tenure.kinds where kind = ${kind} and held_at is not null
       union all
       select from tenure.open_runs
-      where ${turnMs >= leastTurnMs} and offered_at < tenure.now() - ${leastTurnMs}::float8 * interval '1 ms'
+      where ${ranMs >= leastSlotMs} and offered_at < tenure.now() - ${leastSlotMs}::float8 * interval '1 ms'
         and phase = 'offered' and kind = ${kind} and workspace_id <> ${workspaceId} and ${isFlowing(kind)}`);
     const workspace = await this.#workspaces.find(this.#db, workspaceId);
     this.#lookedAt = performance.now();
-    return isStopped || workspace === undefined || !isAvailable(workspace);
+    if (isStopped || workspace === undefined) return true;
+    return !isAvailable(workspace) && !(isSuspended(workspace) && this.#kind.whileSuspended === "run");
   }
 }
