@@ -7,7 +7,7 @@ import { DeadLetters } from "../../../services/scheduler/queue/dead-letters.ts";
 import { natsSettings } from "../../../services/scheduler/queue/settings.ts";
 import { temporaryDirectory } from "../../support/directory.ts";
 import { until } from "../../support/wait.ts";
-import { setScene, write } from "./support/scene.ts";
+import { setStreamScene, write } from "./support/scene.ts";
 
 async function startOwnNats(env: object = {}) {
   const directory = temporaryDirectory();
@@ -32,7 +32,7 @@ async function startOwnNats(env: object = {}) {
 }
 
 test("a stream whose files went from under a running server is made again", async () => {
-  const scene = await setScene({ job: { handler: write } });
+  const scene = await setStreamScene({ job: { handler: write } });
   const nats = await startOwnNats(scene.env);
   const created = () => nats.broker.use(async ({ manager }) => (await manager.streams.info(scene.stream)).created);
   await scene.startScheduler({ TENURE_NATS_URL: nats.url });
@@ -47,7 +47,7 @@ test("a stream whose files went from under a running server is made again", asyn
 });
 
 test("so is one that still confirms publishes into a file that has gone", async () => {
-  const scene = await setScene({ job: { handler: write } });
+  const scene = await setStreamScene({ job: { handler: write } });
   const nats = await startOwnNats(scene.env);
   await scene.startScheduler({ TENURE_NATS_URL: nats.url });
   await rm(join(nats.directory, "jetstream", "$G", "streams", scene.stream), { recursive: true });

@@ -44,7 +44,7 @@ export function aborted({ signal }: Run<unknown>): Promise<Error> {
 export const deliveries = ["direct", "stream"] as const;
 
 /** The same as `setScene`, with every kind on the stream. */
-export function setStreamScene(kinds: Record<string, KindOptions>) {
+export function setStreamScene(kinds: Record<string, KindOptions> = { job: {} }) {
   const streaming = Object.entries(kinds).map(([name, kind]) => [name, { ...kind, delivery: "stream" }]);
   return setScene(Object.fromEntries(streaming));
 }
