@@ -62,14 +62,15 @@ interface Target {
   scheduleId: string;
 }
 
-/** Logs what was done, in the transaction that did it if there is one. */
-export async function logChanged(tx: Transaction, entry: Entry, changed: number, target?: Target): Promise<void> {
+/** Logs what was done, to each of the `targets` if there are any, in the transaction that did it if there is one. */
+export async function logChanged(tx: Transaction, entry: Entry, changed: number, ...targets: Target[]): Promise<void> {
   const { id, actor, note, action, subject } = entry;
-  const { workspaceId = "", scheduleId = null } = target ?? {};
+  const rows = (targets.length > 0 ? targets : [{ workspaceId: "", scheduleId: null }]).map(
+    ({ workspaceId, scheduleId }) => [workspaceId, scheduleId, storedSubject(subject, workspaceId)],
+  );
   await tx.query(sql.unsafe`
-    insert into tenure.operator_actions (action_id, workspace_id, schedule_id, actor, action, subject, matched, changed, note)
-    values (${id}::uuid, ${workspaceId}, ${scheduleId}, ${actor}, ${action}, ${storedSubject(subject, workspaceId)}, 0,
-            ${changed}, ${note})`);
+    insert into tenure.operator_actions (workspace_id, schedule_id, subject, action_id, actor, action, matched, changed, note)
+    select *, ${id}::uuid, ${actor}, ${action}, 0, ${changed}::int, ${note} from ${sql.unnest(rows, ["text", "text", "text"])}`);
 }
 
 /** What a filter quotes is kept only with a workspace whose own rows it matched. */

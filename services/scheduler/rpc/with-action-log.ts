@@ -84,7 +84,8 @@ function logged(action: ActionName, handle: Handle): Handle {
       const actionId = action === "trigger" ? run?.id : undefined;
       const entry = entryOf({ actor: call.caller.subject, note: request.note, actionId }, action, subject);
       if (!(await logAsked(tx, entry, runs?.length ?? schedules.length))) return answer;
-      for (const { id } of schedules) await logChanged(tx, entry, runs?.length ?? 1, { workspaceId, scheduleId: id });
+      const targets = schedules.map(({ id }) => ({ workspaceId, scheduleId: id }));
+      if (targets.length > 0) await logChanged(tx, entry, runs?.length ?? 1, ...targets);
       return answer;
     });
   };
