@@ -49,7 +49,7 @@ const generated = await inApp("prisma", ["generate"], offline);
 if (generated.code !== 0) throw new Error(generated.stderr);
 const prisma7 = await import(join(app, "prisma7.ts"));
 
-const { db, url: databaseUrl } = await createTestDatabase();
+const { db, url: databaseUrl, adminUrl } = await createTestDatabase();
 await migrate({}, { env: { TENURE_DATABASE_URL: databaseUrl } });
 await db.pool.query(sql.unsafe`
   create table entries (note text primary key, at serial);
@@ -217,4 +217,17 @@ describe.each(Object.entries({ ...clients, "Prisma 7": prisma7.open }))("%s", as
 test("a Knex transaction that its work rolls back is not taken for a success", async () => {
   const { adapter, close } = clients.Knex(databaseUrl);
   await expect(adapter.transaction((tx) => tx.rollback()).finally(close)).rejects.toThrow();
+});
+
+test("a pg connection that breaks between statements fails its transaction, and not the process or the pool", async () => {
+  const { adapter, insert, close } = clients.pg(adminUrl);
+  const broken = adapter.transaction(async (tx) => {
+    await insert(tx, "lost");
+    const ended = new Promise((resolve) => tx.once("end", resolve));
+    await tx.query("set local idle_in_transaction_session_timeout = 1");
+    await ended;
+  });
+  await expect(broken).rejects.toThrow("not queryable");
+  await adapter.transaction(async (tx) => insert(tx, "kept")).finally(close);
+  expect(await notes()).toEqual(["kept"]);
 });
