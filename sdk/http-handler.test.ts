@@ -48,7 +48,7 @@ test("the stock library verifies the request, which tells all about the run", as
   const previousTime = new Date("2026-12-31T16:00Z");
   const done = await run(
     { headers: { "X-Api-Key": "gateway\n", "Webhook-Id": "not the run's" } },
-    { localTime: "2027-01-31T17:00", payload, recordId: "sub-1", previousTime },
+    { localTime: "2027-01-31T17:00", payload, recordId: "sub-1", previousTime, dueInSuspension: true },
   );
   expect(done.status).toBe("succeeded");
   expect(requests).toMatchObject([
@@ -75,6 +75,7 @@ test("the stock library verifies the request, which tells all about the run", as
       timeZone: "Europe/Paris",
       previousTime: "2026-12-31T16:00:00.000Z",
       nextTime: null,
+      dueInSuspension: true,
       trigger: "schedule",
       isOccurrence: true,
       requestedBy: "",

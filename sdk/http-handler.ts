@@ -16,6 +16,9 @@ export interface HttpHandlerOptions {
   headers?: Readonly<Record<string, string>>;
 }
 
+/** A global kind's run has no workspace in its type. */
+type PostedRun = Omit<RunFacts<unknown>, "workspaceId"> & { workspaceId?: string };
+
 /** How much of an answer is kept. Only a refusal's has any meaning. */
 const maxAnswerBytes = 64 * 1024;
 const howToMakeSecret = 'make one with: echo "whsec_$(openssl rand -base64 32)"';
@@ -56,7 +59,7 @@ class HttpError extends Error {
  * Posts each run to a service in any language. 2xx is success, 422 with a `code` and a `message` refuses the run, and
  * `Retry-After` or 429 puts it off. Anything else is a fault, a redirect too.
  */
-export function httpHandler(options: HttpHandlerOptions): (run: RunFacts<unknown>) => Promise<void> {
+export function httpHandler(options: HttpHandlerOptions): (run: PostedRun) => Promise<void> {
   const { url, secret: keys, headers } = checked(options);
   const target = new URL(url);
   return async (run) => {
@@ -80,7 +83,7 @@ function checked(options: HttpHandlerOptions): z.output<typeof optionsSchema> {
   throw new TenureError("invalid_argument", "invalid_config", `httpHandler: ${faults.join(". ")}`);
 }
 
-function bodyOf(run: RunFacts<unknown>): string {
+function bodyOf(run: PostedRun): string {
   return JSON.stringify({
     type: run.kind,
     timestamp: run.occurrenceTime,
@@ -94,6 +97,7 @@ function bodyOf(run: RunFacts<unknown>): string {
       timeZone: run.timeZone,
       previousTime: run.previousTime ?? null,
       nextTime: run.nextTime ?? null,
+      dueInSuspension: run.dueInSuspension,
       trigger: run.trigger,
       isOccurrence: run.isOccurrence,
       requestedBy: run.requestedBy,

@@ -12,7 +12,7 @@ import {
   sql,
   startWorker,
 } from "./index.ts";
-import { startSimulation } from "./testing.ts";
+import { runOccurrence, startSimulation } from "./testing.ts";
 import { createLogger } from "../libs/shared/log.ts";
 
 const { db, url: databaseUrl } = await createTestDatabase();
@@ -133,6 +133,26 @@ test("default and global schedules run, and a workspace that is added between st
     ...["all 01-01 succeeded", "each 01-01 succeeded"],
     ...["all 01-02 succeeded", "each 01-02 succeeded", "each 01-02 succeeded"],
   ]);
+});
+
+test("runOccurrence runs a kind beside its default schedule, and a global one, with their declared payloads", async () => {
+  const seen: unknown[] = [];
+  const handler = ({ payload, timeZone }: Run) => void seen.push([payload.from, timeZone]);
+  const recurrence = { cron: "0 9 * * *" };
+  const config = defineConfig({
+    kinds: {
+      each: { handler, everyWorkspace: { recurrence, payload: { from: "each" } } },
+      all: { handler, global: { recurrence, payload: { from: "all" } } },
+    },
+  });
+  await using _ = await startSimulation(config, { databaseUrl, start });
+  await runOccurrence(config, { databaseUrl, kind: "each", workspaceId: "acme", timeZone: "Asia/Tokyo" });
+  await runOccurrence(config, { databaseUrl, kind: "all" });
+  expect(seen).toEqual([
+    ["each", "Asia/Tokyo"],
+    ["all", "UTC"],
+  ]);
+  await expect(runOccurrence(config, { databaseUrl, kind: "each" })).rejects.toThrow("workspace_id: is required");
 });
 
 test("interruptions mix with retries, and each page is written once", async () => {
