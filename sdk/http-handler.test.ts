@@ -86,6 +86,12 @@ test("the stock library verifies the request, which tells all about the run", as
   expect(() => verify(newSecret())).toThrow("No matching signature");
 });
 
+test("a global kind's run names no workspace", async () => {
+  const sweep = { handler: httpHandler({ url, secret }), global: { recurrence: { cron: "0 3 * * *" } } };
+  await runOccurrence(defineConfig({ kinds: { sweep } }), { databaseUrl, kind: "sweep" });
+  expect(verify(secret)).toMatchObject({ type: "sweep", data: { workspaceId: null } });
+});
+
 test("while secrets are rotated, a receiver with either one verifies, however they were saved", async () => {
   const next = newSecret();
   await run({ url: ` ${url}\n`, secret: [`${next}\r\n`, undefined, "", secret.replace("whsec_", "")] });

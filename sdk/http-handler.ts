@@ -5,6 +5,7 @@ import http, { type IncomingMessage, type OutgoingHttpHeaders } from "node:http"
 import https from "node:https";
 import { z } from "zod";
 import { TenureError } from "../libs/shared/errors.ts";
+import { globalWorkspaceId } from "../libs/shared/workspaces/records.ts";
 import { Refusal, RetryLater, type RunFacts } from "../services/scheduler/worker/handler.ts";
 
 export interface HttpHandlerOptions {
@@ -89,7 +90,7 @@ function bodyOf(run: PostedRun): string {
     timestamp: run.occurrenceTime,
     data: {
       id: run.id,
-      workspaceId: run.workspaceId,
+      workspaceId: run.workspaceId === globalWorkspaceId ? null : run.workspaceId,
       scheduleId: run.scheduleId,
       recordId: run.recordId,
       occurrenceTime: run.occurrenceTime,
