@@ -80,8 +80,11 @@ export async function withFields(
   kind: Kind,
 ): Promise<Settings> {
   const payload = fields.payload === undefined ? settings.payload : await checkPayload(kind, fields.payload);
-  const given = Object.entries(fields).filter(([, value]) => value !== undefined);
-  return settingsOf({ ...settings, ...Object.fromEntries(given), payload });
+  const merged = settingsOf(settings);
+  const given: Partial<Record<keyof Settings, unknown>> = fields;
+  for (const name of Object.keys(merged) as (keyof Settings)[]) merged[name] = (given[name] ?? merged[name]) as never;
+  merged.payload = payload;
+  return merged;
 }
 
 export interface Noted {

@@ -328,20 +328,25 @@ function selecting(columns: AnyColumns): FragmentSqlToken {
   });
 }
 
-/** Rows as a table named `given`, whose columns have the names of the fields. */
-function given<Row>(rows: readonly Row[], columns: AnyColumns): FragmentSqlToken {
-  const fields = Object.keys(columns) as (keyof Row)[];
-  // A field that is left out is read as null, and half of them are.
-  const filled = (row: Row): Partial<Row> => {
-    const values: Partial<Row> = {};
-    for (const field of fields) if (row[field] !== null) values[field] = row[field];
-    return values;
+/**
+ * Rows as a table named `given`, whose columns have the names of the fields. In a batch most fields are the same in every
+ * row, so those are sent once.
+ */
+function given<Row extends { key: number }>(rows: readonly Row[], columns: AnyColumns): FragmentSqlToken {
+  const [first = {} as Row] = rows;
+  const varies = (field: keyof Row): boolean => field === "key" || rows.some((row) => row[field] !== first[field]);
+  const entries = Object.entries(columns);
+  const own = Object.fromEntries(entries.filter(([field]) => varies(field as keyof Row)));
+  const shared = Object.fromEntries(entries.filter(([field]) => !(field in own)));
+  const table = (some: readonly Row[], of: AnyColumns): FragmentSqlToken => {
+    const json = JSON.stringify(some.map((row) => pick(row, of as Partial<Columns<Row>>)));
+    const shape = listOf(of, (field, _, type) => {
+      return sql.fragment`${field} ${sql.identifier([type === "instant" ? "float8" : type])}`;
+    });
+    return sql.fragment`json_to_recordset(${json}::text::json) as ${sql.identifier([of === own ? "own" : "shared"])} (${shape})`;
   };
-  const json = JSON.stringify(rows.map(filled));
-  const shape = listOf(columns, (field, _, type) => {
-    return sql.fragment`${field} ${sql.identifier([type === "instant" ? "float8" : type])}`;
-  });
-  return sql.fragment`json_to_recordset(${json}::text::json) given (${shape})`;
+  if (Object.keys(shared).length === 0) return sql.fragment`(select * from ${table(rows, own)}) given`;
+  return sql.fragment`(select * from (select * from ${table([first], shared)} limit 1) shared, ${table(rows, own)}) given`;
 }
 
 function namesOf(columns: AnyColumns): FragmentSqlToken {
