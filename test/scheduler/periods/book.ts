@@ -129,6 +129,8 @@ export class Book {
     for (const { status, code, time, through, localTime } of rows) {
       if (status !== "skipped") continue;
       expect(code, localTime).not.toBe("awaiting_resume");
+      // `suspensions.ts` checks those after each step.
+      if (code === "suspended") continue;
       if (this.missedRuns !== "all" || (code === "deleted" && through <= this.savedTime)) continue;
       if (code === "withdrawn" && this.withdrawals.some(([, to]) => through <= to + 2 * minute)) continue;
       const isChosen = this.skippable.some(([from, to]) => from - 2 * minute <= time && through <= to + 2 * minute);

@@ -5,16 +5,15 @@
 import { randomUUID } from "node:crypto";
 import { expect, test } from "vitest";
 import { schedules, sql, type TenureError } from "../../../sdk/index.ts";
-import { releaseAvailable } from "../../../services/scheduler/runs/unavailable.ts";
 import { forgiveOutage } from "../../../services/scheduler/operator/recovery.ts";
 import { fault, refusal, success } from "../../../services/scheduler/runs/ending.ts";
 import { finishRuns } from "../../../services/scheduler/runs/finish.ts";
 import { startRuns } from "../../../services/scheduler/runs/start.ts";
-import { setWorkspace } from "../../support/database.ts";
 import { setScene } from "../dispatch/support/scene.ts";
 import { Book, type Row } from "./book.ts";
 import { deploysOf } from "./deploys.ts";
 import { beatsOf, cadences, clockOf, instantOf, nextPeriod, periodOf, recurrenceOf, type Rule } from "./oracle.ts";
+import { suspensionsOf } from "./suspensions.ts";
 
 const operations = Number(process.env.TENURE_TEST_OPERATIONS ?? 1500);
 const firstSeed = Number(process.env.TENURE_TEST_SEED ?? 1);
@@ -87,7 +86,7 @@ async function tell(stage: Awaited<ReturnType<typeof openStage>>, seed: number, 
   books.push(...declared);
   let now = Date.parse("2030-01-01T00:00:07Z") + Math.floor(next() * 525_000) * minute;
   const failures: string[] = [];
-  let [isHeld, isSuspended] = [false, false];
+  let isHeld = false;
 
   const query = (statement: ReturnType<typeof sql.unsafe>) => db.pool.query(statement);
   const setTime = (time: number) => query(sql.unsafe`update clock set time = tenure.instant(${(now = time)})`);
@@ -99,6 +98,7 @@ async function tell(stage: Awaited<ReturnType<typeof openStage>>, seed: number, 
     const answer = await db.transaction((tx) =>
       library[name](tx, { ...(name === "create" ? { workspaceId: book.workspaceId } : scope(book)), ...request }),
     );
+    suspensions.noteCall(book, name);
     note(book, `  -> ${answer.length ?? answer.state ?? ""} ${answer.warnings?.map(({ code }) => code) ?? ""}`);
     return answer;
   }
@@ -159,6 +159,7 @@ async function tell(stage: Awaited<ReturnType<typeof openStage>>, seed: number, 
           ...grant,
           ending: { succeed: success, fail: fault("down"), refuse: refusal("no", "No") }[outcome],
         });
+        await about(book, () => suspensions.checkGrant(book, grant));
         if (trigger === "manual") continue;
         await about(book, () => book.checkPrice(time, grant.payload.price as number));
         await about(book, () => book.checkCovered(time));
@@ -288,14 +289,14 @@ async function tell(stage: Awaited<ReturnType<typeof openStage>>, seed: number, 
     );
   }
 
-  async function setSuspended(suspended: boolean) {
-    isSuspended = suspended;
-    await setWorkspace(db, "acme", { status: suspended ? "suspended" : "enabled" });
-    await releaseAvailable(store, signal);
-  }
-
   const tools = { now: () => now, chance, pick, randomRule, note, get, call, rowsOf, about };
   const deploys = deploysOf({ stage, books: declared, options, calendars, zones, ...tools });
+  const passTime = (beforeWork: () => Promise<unknown>) =>
+    setTime(now + pick(scale.waits))
+      .then(beforeWork)
+      .then(() => work());
+  const suspensions = suspensionsOf({ stage, books, passTime, ...tools });
+  const { isSuspended, setSuspended } = suspensions;
 
   /** Each has a weight. Those that add runs wait for the workspace. */
   const steps: [number, (book: Book) => Promise<unknown>][] = [
@@ -314,7 +315,6 @@ async function tell(stage: Awaited<ReturnType<typeof openStage>>, seed: number, 
       },
     ],
     [0.7, () => setHeld(!isHeld && chance(0.5))],
-    [0.7, () => setSuspended(!isSuspended && chance(0.5))],
     [
       1,
       async () => {
@@ -325,6 +325,7 @@ async function tell(stage: Awaited<ReturnType<typeof openStage>>, seed: number, 
       },
     ],
     ...deploys.steps,
+    ...suspensions.steps,
     [60, (book) => pick(ofSchedule)(book)],
   ];
   async function move(book: Book) {
@@ -383,12 +384,12 @@ async function tell(stage: Awaited<ReturnType<typeof openStage>>, seed: number, 
     plainResume,
     (book) => resume(book, pick([{ skipOverdue: true }, { catchUp: true }])),
     async (book) =>
-      isSuspended || backfill(book, now - pick(scale.waits) * pick([1, 3]), now - pick([0, 0, scale.waits[0]])),
-    async (book) => isSuspended || (chance(0.5) ? retry(book) : call(book, "trigger")),
+      isSuspended() || backfill(book, now - pick(scale.waits) * pick([1, 3]), now - pick([0, 0, scale.waits[0]])),
+    async (book) => isSuspended() || (chance(0.5) ? retry(book) : call(book, "trigger")),
     async (book) =>
       note(book, (book.outcome = pick(["succeed", "succeed", "succeed", "fail", "fail", "refuse"] as const))),
     async (book) => {
-      if (isSuspended || book.onceTime !== undefined || book.kind !== "job" || chance(0.7)) return;
+      if (isSuspended() || book.onceTime !== undefined || book.kind !== "job" || chance(0.7)) return;
       await call(book, "delete");
       // Its first import is run again, or it is saved anew, at once or on another day.
       const since = Math.max(book.terms[0]!.from, now - 3 * scale.waits[5]);
@@ -421,6 +422,7 @@ async function tell(stage: Awaited<ReturnType<typeof openStage>>, seed: number, 
     const [step, book] = [pick(weighted), pick(books)];
     await setTime(now + 1000);
     await about(book, () => step(book));
+    await suspensions.checkStep();
   }
 
   // All comes right, and then all that was skipped or has failed is made up for.
