@@ -20,7 +20,7 @@ import { nothingUpcoming, upcoming } from "../schedules/position.ts";
 import { type Draft, insertMissing, selectStored, type StoredSchedule } from "../schedules/rows.ts";
 import { followable } from "../schedules/schedule.ts";
 import { firstOccurrence, occurrencesOf } from "../schedules/timing.ts";
-import { concerns, type Coverage, isInTheWay, isInTransit, isRival } from "./survey.ts";
+import { concerns, type Coverage, inTransit, isInTheWay, isInTransit, isRival } from "./survey.ts";
 
 export type DefaultsContext = Pick<LibraryContext, "kinds" | "calendars" | "workspaces">;
 
@@ -177,6 +177,7 @@ async function readStandings(
 ): Promise<Standing[]> {
   const { kind, schedule } = declaration;
   const ids = workspaces.map(({ id }) => id);
+  const asked = arrayOf(ids, "text");
   const matching = where ? await context.workspaces.findMany(tx, ids, { where }) : workspaces;
   const covered = new Set(matching.map(({ id }) => id));
   const rows = await queryJson<Omit<Standing, "workspace" | "isCovered"> & { id: string }>(
@@ -184,15 +185,15 @@ async function readStandings(
     sql.fragment`
       select to_json(standing)::text as json from (
         select w.id, found.*,
-               exists (select from tenure.imports i where i.workspace_id = w.id)
+               w.id = any (array(select workspace_id from tenure.imports where workspace_id = any (${asked})))
                  and not exists (select from tenure.schedules s where s.workspace_id = w.id and s.state = 'enabled' offset 0) as "isCopy"
-        from unnest(${arrayOf(ids, "text")}) w (id), lateral (
+        from unnest(${asked}) w (id), lateral (
           select count(*) filter (where s.kind = ${kind} and ${isDefaultRow}) > 0 as "hasDefault",
                  count(*) filter (where s.kind = ${kind} and ${isRival}) > 0 as "hasRival",
                  count(*) filter (where ${isInTheWay} or s.id = ${kind} and s.workspace_id = w.id) > 0 as "isBlocked"
           from tenure.schedules s
           where ${schedule.isGlobal ? sql.fragment`true` : sql.fragment`s.workspace_id = w.id`} and ${concerns(declaration)}) found
-        where not ${isInTransit(sql.fragment`w.id`)}) standing`,
+        where w.id <> all (array(select workspace_id from ${inTransit} where workspace_id = any (${asked})))) standing`,
   );
   const byId = new Map(workspaces.map((workspace) => [workspace.id, workspace]));
   return rows.map(({ id, ...facts }) => ({

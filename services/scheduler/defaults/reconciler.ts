@@ -117,7 +117,7 @@ export class Reconciler {
     await this.#inBatches(keys, (tx, some) => alignSchedules(this.#store, tx, some), signal, {});
   }
 
-  /** Two batches are under way at a time, so that this process and PostgreSQL work side by side. Returns how many changed. */
+  /** Three batches are under way at a time, so that this process and PostgreSQL work side by side. Returns how many changed. */
   async #inBatches<Item>(
     items: readonly Item[],
     work: (tx: Transaction, some: readonly Item[]) => Promise<Outcome>,
@@ -153,7 +153,7 @@ export class Reconciler {
     const takeBatches = async (): Promise<void> => {
       while (next < items.length) await attempt(items.slice(next, (next += batchSize)));
     };
-    const failed = (await Promise.allSettled([takeBatches(), takeBatches()])).find(
+    const failed = (await Promise.allSettled(Array.from({ length: 3 }, takeBatches))).find(
       ({ status }) => status === "rejected",
     );
     if (changed > 0) log.info({ ...about, schedules: changed }, "brought schedules in line with the config");

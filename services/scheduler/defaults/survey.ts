@@ -68,12 +68,13 @@ export async function findWorkspaces(
     order by w.zone, w.id limit ${mostFound}`);
 }
 
-/** True of a workspace that is being moved or imported, or has moved away. */
+/** The workspaces that are being moved or imported, or have moved away. */
+export const inTransit = sql.fragment`(
+  select workspace_id from tenure.moves where state <> 'arrived'
+  union all select workspace_id from tenure.imports where not is_whole) away`;
+
 export function isInTransit(id: FragmentSqlToken): FragmentSqlToken {
-  return sql.fragment`exists (
-    select from (select workspace_id from tenure.moves where state <> 'arrived'
-                 union all select workspace_id from tenure.imports where not is_whole) away
-    where away.workspace_id = ${id})`;
+  return sql.fragment`exists (select from ${inTransit} where away.workspace_id = ${id})`;
 }
 
 /** The schedules that follow a policy which their kind no longer has, and the defaults whose declaration has been removed. */

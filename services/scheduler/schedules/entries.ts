@@ -106,7 +106,10 @@ export async function selectEntries(tx: Queryable, asked: readonly Asked[]): Pro
         'throughTime', tenure.ms(coalesce(through, occurrence_at)), 'previousTime', tenure.ms(previous_at),
         'isFirst', previous_at is null and next_at is not null, 'timeZone', time_zone, 'timing', timing,
         'fate', coalesce(cause, 'run')))::text as json
-      from (select * from json_to_recordset(${JSON.stringify(rows)}::text::json) a (
+      from (
+        select *, tenure.run_id(key, 0, 0) as low, tenure.run_id(key + 1, 0, 0) as high,
+               (select true from tenure.open_runs r where tenure.is_run_of(r.id, a.key) limit 1) as has_open
+        from json_to_recordset(${JSON.stringify(rows)}::text::json) a (
         place int, "workspaceId" text, id text, kind text, key bigint, paused bool, recurs bool, most int, times json,
         first text, last text, "firstFrom" float8, "firstBy" float8, "lastFrom" float8, "lastBy" float8)
         limit ${rows.length}::text::int) a,
@@ -135,13 +138,13 @@ function boundsOf(schedule: Position, { first, last }: LocalSpan): Record<string
 function choicesFor(asked: readonly Asked[]): FragmentSqlToken[] {
   const idAt = (time: FragmentSqlToken): FragmentSqlToken =>
     sql.fragment`tenure.run_id(a.key, greatest(${time}, 0), 0)`;
-  const isOccurrence = sql.fragment`tenure.is_run_of(r.id, a.key) and r.id = tenure.run_id(a.key, tenure.ms(r.occurrence_at), 0)`;
+  const isOccurrence = sql.fragment`r.id >= a.low and r.id < a.high and r.id = tenure.run_id(a.key, tenure.ms(r.occurrence_at), 0)`;
   const columns = sql.fragment`r.id, r.occurrence_at, r.local_time, r.time_zone, r.previous_at, r.next_at`;
   const finished = (choice: FragmentSqlToken): FragmentSqlToken => sql.fragment`(
     select ${columns}, r.skipped_through as through, case when r.status = 'skipped' then r.outcome_code end as cause, r.timing
     from tenure.runs r where r.workspace_id = a."workspaceId" and ${isOccurrence} and ${choice})`;
   const either = (choice: FragmentSqlToken): FragmentSqlToken => sql.fragment`
-    ${finished(choice)} union all (select ${columns}, null, null, null from tenure.open_runs r where ${isOccurrence} and ${choice})`;
+    ${finished(choice)} union all (select ${columns}, null, null, null from tenure.open_runs r where a.has_open and ${isOccurrence} and ${choice})`;
   const [all, last, first] = [
     sql.fragment`limit a.most`,
     sql.fragment`order by r.id desc limit 1`,
@@ -157,7 +160,7 @@ function choicesFor(asked: readonly Asked[]): FragmentSqlToken[] {
     const lastAutomatic = finished(sql.fragment`r.status || '' <> 'skipped' and r.trigger = 'schedule' ${last}`);
     choices.push(
       finished(sql.fragment`
-        a.paused and r.id >= coalesce((select id from ${lastAutomatic} run), tenure.run_id(a.key, 0, 0))
+        a.paused and r.id >= coalesce((select id from ${lastAutomatic} run), a.low)
         and r.status || '' = 'skipped' and r.outcome_code in ('paused', 'awaiting_resume') ${all}`),
     );
   }

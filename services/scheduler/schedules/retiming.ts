@@ -24,6 +24,7 @@ import type { Fate } from "./entries.ts";
 import { readableOccurrences } from "./position.ts";
 import type { StoredSchedule } from "./rows.ts";
 import {
+  forRecentRules,
   isCovered,
   isSameTiming,
   type Occurrences,
@@ -78,36 +79,34 @@ export function spanOfEdit(old: StoredSchedule, edit: Edit, now: number): LocalS
 }
 
 /** When the period that a timing is now in began. Undefined for a single time. */
-export function periodBegan(timing: Timing, now: number): number | undefined {
+export const periodBegan = forRecentRules((timing, now) => {
   const [period] = daysOf(timing)?.(reachOf(timing, now).first) ?? [];
   if (period === undefined) return undefined;
   const began = occurrencesOf(timing).instantOf(period.first);
   // Its first occurrence may have been rolled to before it.
   return timing.calendarDays === null ? began : Math.min(began, instantsShowing(period.first)[0]);
-}
+});
 
-function daysOf(timing: Timing): ReturnType<typeof periodsAround> | undefined {
+const daysOf = forRecentRules((timing) => {
   const recurrence = readableOccurrences(timing) && recurrenceOf(timing);
   return recurrence && periodsAround(recurrence);
-}
+});
 
 /** The earliest local time that a timing can run after `time`, and the latest that it can run before. */
-function reachOf(timing: Timing, time: number): LocalSpan {
+const reachOf = forRecentRules((timing, time): LocalSpan => {
   const [recurrence, clock] = [recurrenceOf(timing), localTimeOf(time, timing.timeZone)];
   return recurrence ? localReachOf(recurrence, time) : { first: clock, last: clock };
-}
+});
 
-/** A changed default makes the same edit to many schedules at one time, and this is most of an edit's cost. */
-let compared = { now: 0, known: new Map<string, Comparison>() };
+const comparisonWith = forRecentRules((old) =>
+  forRecentRules((timing, now) => {
+    const [before, after] = [readableOccurrences(old) && recurrenceOf(old), recurrenceOf(timing)];
+    return before && after && compareRecurrences(before, after, now);
+  }),
+);
 
 function compare(old: Timing, timing: Timing, now: number): Comparison | undefined {
-  const [before, after] = [readableOccurrences(old) && recurrenceOf(old), recurrenceOf(timing)];
-  if (!before || !after) return undefined;
-  if (compared.now !== now || compared.known.size >= 100) compared = { now, known: new Map() };
-  const key = JSON.stringify([before, after]);
-  const comparison = compared.known.get(key) ?? compareRecurrences(before, after, now);
-  compared.known.set(key, comparison);
-  return comparison;
+  return comparisonWith(old)(timing, now);
 }
 
 /**

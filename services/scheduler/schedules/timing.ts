@@ -79,11 +79,35 @@ export function recurrenceOf(timing: Timing): Recurrence | undefined {
   return roll ? { ...recurrence, calendar, roll: roll as Roll, calendarDays: calendarDays ?? undefined } : recurrence;
 }
 
+/**
+ * Remembers what a function gave for the last few rules, whatever their carryover. An edit asks about the same two again and
+ * again, and so do all the edits of a changed default.
+ */
+export function forRecentRules<T>(work: (timing: Timing, time: number) => T): (timing: Timing, time?: number) => T {
+  const recent: { timing: Timing; time: number; value: T }[] = [];
+  return (timing, time = 0) => {
+    const isSame = ({ timing: other, time: then }: (typeof recent)[number]): boolean =>
+      then === time &&
+      isSameTiming(timing, other) &&
+      timing.timeZone === other.timeZone &&
+      timing.countEndTime === other.countEndTime &&
+      timing.calendarDays === other.calendarDays;
+    const known = recent.find(isSame);
+    if (known) return known.value;
+    const copy = timingIn(timing);
+    const value = work(copy, time);
+    if (recent.unshift({ timing: copy, time, value }) > 6) recent.pop();
+    return value;
+  };
+}
+
+const recentTimetable = forRecentRules((timing) => timetableOf(recurrenceOf(timing) as Recurrence));
+
 /** Throws for a stored rule or zone that cannot be read. */
 export function occurrencesOf(timing: Timing): Occurrences {
   const { onceTime, timeZone, carryover } = timing;
   if (onceTime !== null) return justOnce({ time: onceTime, localTime: localTimeOf(onceTime, timeZone) });
-  const timetable = timetableOf(recurrenceOf(timing) as Recurrence);
+  const timetable = recentTimetable(timing);
   return carryover?.covered.length ? withoutCovered(timetable, carryover) : timetable;
 }
 
