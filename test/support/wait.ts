@@ -9,7 +9,7 @@ export async function until<T>(
   timeout = 45_000,
 ): Promise<Truthy<T>> {
   try {
-    return (await vi.waitUntil(condition, { timeout, interval: 25 })) as Truthy<T>;
+    return (await vi.waitUntil(condition, { timeout, interval: 50 })) as Truthy<T>;
   } catch (cause) {
     throw new Error(`Gave up waiting for ${what}`, { cause });
   }
