@@ -56,7 +56,7 @@ async function exercise(role: string, work: (stage: Stage) => Promise<void>): Pr
   await runSql(`
     truncate tenure.schedules, tenure.open_runs, tenure.runs, tenure.schedule_changes, tenure.limits,
              tenure.kinds, tenure.operator_actions, tenure.moves, tenure.imports, tenure.copied_rows,
-             tenure.earlier_payloads, tenure.deleted_schedules,
+             tenure.earlier_payloads, tenure.deleted_schedules, tenure.steps, tenure.replicas, tenure.declarations,
              accounting.tender_methods, accounting.closed_periods, queries.reports, queries.files, queries.sweeps cascade;
     update platform.workspaces set standing = 'active', status = 'enabled'`);
   logs.length = 0;
