@@ -107,6 +107,7 @@ export class Rig {
       TENURE_DATABASE_URL: this.postgresProxy.url,
       TENURE_JWT_SECRET: randomBytes(32).toString("hex"),
       TENURE_PORT: "0",
+      FAULTS_WORKERS: String(this.workers.length),
     };
     const withNats = (through: string[]) =>
       nodes === 0 ? env : { ...env, TENURE_NATS_URL: through.join(), TENURE_NATS_REPLICAS: String(nodes) };
