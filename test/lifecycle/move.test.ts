@@ -91,7 +91,7 @@ test("a restored schedule bills no day again, and leaves none out", async () => 
   await a.exportWhole({ prefix: "p" }, workspaceId);
   await a.workUntil("03-04");
   await a.erase();
-  await a.importFrom("p", {}, workspaceId);
+  await a.importFrom("p", { acceptLosses: ["public.keys"] }, workspaceId);
   await a.set("active");
   expect(await a.query("select id, pause_reason from tenure.schedules where state = 'paused' order by 1")).toEqual([
     { id: "daily", pause_reason: "imported" },
