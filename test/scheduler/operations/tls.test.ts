@@ -62,7 +62,7 @@ const env = {
 };
 const log = createLogger("silent");
 const config = defineConfig({
-  kinds: { work: { handler: (run) => run.commit((tx) => tx.query(sql.unsafe`select`)) } },
+  kinds: { work: { delivery: "stream", handler: (run) => run.commit((tx) => tx.query(sql.unsafe`select`)) } },
 });
 await queryOnce(
   postgresUrl,
