@@ -2,6 +2,7 @@ import { measureFloor, measurePeer } from "./peers/measure.ts";
 import { type Layout, throughStream, twentyWorkers } from "./tenure/deployment.ts";
 import { besideBlockedCalls, besideCostlyRules, besideHugeRequests } from "./workloads/calls.ts";
 import { consoleScreens } from "./workloads/console.ts";
+import { changedDefault, idleWithDefault } from "./workloads/defaults.ts";
 import { firstBurst } from "./workloads/first-burst.ts";
 import { idle, longHistory, manySchedules } from "./workloads/large.ts";
 import { operatorReads } from "./workloads/operator.ts";
@@ -42,6 +43,8 @@ export const measurements = {
   operator: (count: number) => operatorReads(count * 10),
   console: (count: number) => consoleScreens(count * 10),
   "catch-up": (count: number) => catchUp(Math.ceil(count * 0.1008)),
+  defaults: (count: number) => changedDefault(count),
+  "defaults-idle": (count: number) => idleWithDefault(count),
   backfill: () => backfillCost(),
   snapshot: (count: number) => besideOpenSnapshot(Math.ceil(count * 0.006)),
   "rate-limit": () => underRateLimit(),

@@ -169,6 +169,33 @@ function checksOf(results: Results): Check[] {
       ...ms,
       atMost: 50,
     },
+    {
+      what: "A default for every workspace",
+      values: results.defaults.map((each) => each.coverSeconds),
+      unit: "s",
+      digits: 1,
+      atMost: 15,
+    },
+    {
+      what: "A change of that default",
+      values: results.defaults.map((each) => each.changeSeconds),
+      unit: "s",
+      digits: 1,
+      atMost: 15,
+    },
+    {
+      what: "Lateness of other runs meanwhile, p99 of all rounds",
+      values: p99(results.defaults.map((each) => each.lateness)),
+      ...ms,
+      atMost: 1000,
+    },
+    {
+      what: "CPU with that default, nothing due",
+      values: results["defaults-idle"].map((each) => each.cpuShare * 100),
+      unit: "% of a core",
+      digits: 2,
+      atMost: 1,
+    },
     { what: "First page of history", values: history.map((each) => each.firstPageMs), ...ms, digits: 1, atMost: 10 },
     { what: "Deepest page of history", values: history.map((each) => each.lastPageMs), ...ms, digits: 1, atMost: 10 },
     {
