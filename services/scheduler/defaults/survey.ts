@@ -96,7 +96,7 @@ export async function findSchedules(tx: Transaction): Promise<readonly number[]>
 }
 
 /** Unlike the scheduler's other statements, these read whole tables. They take one core, and no index. */
-export async function planForScans(tx: Transaction): Promise<void> {
+async function planForScans(tx: Transaction): Promise<void> {
   await tx.query(sql.unsafe`
     set local enable_seqscan = on; set local enable_hashjoin = on; set local enable_mergejoin = on; set local enable_sort = on;
     set local enable_nestloop = off; set local max_parallel_workers_per_gather = 0; set local work_mem = '32MB'; set local jit = off`);
