@@ -19,6 +19,7 @@ import {
 /** In the order of a round. `count` is the size of the burst that does nothing; one that writes rows is half of that. */
 export const measurements = {
   commit: (count: number) => firstBurst(count / 2, "commit"),
+  step: (count: number) => firstBurst(count / 2, "step"),
   batch: (count: number) => firstBurst(count / 2, "batch"),
   "bullmq-row": (count: number) => measurePeer("bullmq", count / 2, "row"),
   "commit-stream": (count: number) => firstBurst(count / 2, "commit", throughStream),

@@ -5,6 +5,7 @@ import type { Results } from "./measurements.ts";
 export const burstLabels = {
   batch: "Tenure, batchHandler",
   commit: "Tenure, run.commit",
+  step: "Tenure, run.step",
   "bullmq-row": "BullMQ on Redis, one row",
   "batch-stream": "Tenure through NATS, batchHandler",
   "commit-stream": "Tenure through NATS, run.commit",
@@ -86,6 +87,13 @@ function checksOf(results: Results): Check[] {
     against("commit", "bullmq-row", 1.2),
     against("batch", "bullmq-row", 4.5),
     against("commit", "dbos-row"),
+    {
+      what: "Processor time of run.step, against run.commit",
+      values: ratios(results.step, results.commit, cpu),
+      ...times,
+      atMost: 1.3,
+    },
+    against("step", "dbos-row"),
     against("commit-stream", "bullmq-row", 1),
     against("batch-stream", "bullmq-row", 4),
     against("commit-twenty", "commit"),

@@ -1,7 +1,7 @@
 // Every setting is the default, but for those that are named here.
 
 import { setTimeout as sleep } from "node:timers/promises";
-import { defineConfig, type KindOptions, type Run, sql } from "tenure";
+import { defineConfig, type KindOptions, type Run, sql, type Transaction } from "tenure";
 import { createTally, tell } from "../harness/tally.ts";
 
 const defaultConcurrency = 16;
@@ -38,8 +38,12 @@ function count(run: Pick<Run, "scheduleId">): void {
   telling ??= setTimeout(tellProgress, 25);
 }
 
+function insertRow(tx: Transaction, run: Run): Promise<unknown> {
+  return tx.query(sql.unsafe`insert into effects values (${run.id}, ${run.workspaceId})`);
+}
+
 function writeRow(run: Run): Promise<unknown> {
-  return run.commit((tx) => tx.query(sql.unsafe`insert into effects values (${run.id}, ${run.workspaceId})`));
+  return run.commit((tx) => insertRow(tx, run));
 }
 
 function noteStart(): void {
@@ -50,6 +54,7 @@ const kinds: Record<string, KindOptions> = {
   "no-op": { handler: count },
   "no-op-tuned": { concurrency: 1000, handler: count },
   commit: { handler: (run) => writeRow(run).then(() => count(run)) },
+  step: { handler: (run) => run.step("write", (tx) => insertRow(tx, run)).then(() => count(run)) },
   batch: {
     async batchHandler(runs, tx) {
       const rows = runs.map((run) => [run.id, run.workspaceId]);

@@ -6,7 +6,7 @@ import { createSchedules, deploy, type Layout, runBurst } from "../tenure/deploy
 /** The first burst that a database has seen, with no statistics on its schedules when it begins. */
 export async function firstBurst(
   count: number,
-  kind: "no-op" | "no-op-tuned" | "commit" | "batch",
+  kind: "no-op" | "no-op-tuned" | "commit" | "step" | "batch",
   layout?: Layout,
 ): Promise<Burst> {
   await using rig = new Rig();
