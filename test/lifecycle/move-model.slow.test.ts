@@ -112,7 +112,8 @@ class Story {
     for (const site of this.#sites) {
       const { standing, status } = await site.state();
       const runs = await site.query(
-        `update tenure.schedules set next_at = next_at + interval '1 day' where kind = 'bill' and state = 'enabled' and $1
+        `update tenure.schedules set next_at = next_at + interval '1 day'
+         where wait_reason is distinct from 'move' and state = 'enabled' and $1
          returning (next_at - interval '1 day')::date::text as day`,
         [standing === "active" && status === "enabled"],
       );
