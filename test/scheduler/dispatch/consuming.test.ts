@@ -44,11 +44,10 @@ describe("a handler that", () => {
     await scene.start();
     const run = await scene.reaches("s", "refused");
     expect(run).toMatchObject({ attempts: 1, outcomeCode: "no_plan", outcomeMessage: "Choose a plan" });
-    await scene.streamDrained();
   });
 
   test("throws: it is tried after a backoff that doubles, and at last fails with no dead letter", async () => {
-    const scene = await setScene({
+    const scene = await setStreamScene({
       job: { maxAttempts: 3, backoffSeconds: 1000, handler: () => Promise.reject(new Error("a\0secret")) },
     });
     await scene.create("s");

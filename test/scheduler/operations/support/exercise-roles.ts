@@ -44,8 +44,21 @@ export const config = defineConfig({
       },
     },
     outside: { retentionDays: 30 },
-    behind: { handler() {} },
+    paced: { workspaceRateLimit: { runs: 100, seconds: 1 } },
+    behind: { handler() {}, whileSuspended: "skip" },
+    streamed: {
+      delivery: "stream",
+      backoffSeconds: 0,
+      async handler(run) {
+        await run.loop<number>("pages", async (_, page = 0) => (page < 2 ? page + 1 : null));
+        if (run.attempt === 1) throw new Error("interrupted");
+      },
+    },
   },
+});
+
+const withDefault = defineConfig({
+  kinds: { ...config.kinds, digest: { everyWorkspace: { recurrence: { cron: "0 0 29 2 *" } } } },
 });
 
 export interface Stage extends Pick<Deployment, "clientsOf" | "machineToken" | "userToken"> {
@@ -82,6 +95,11 @@ const addFailedRun = ({ admin }: Stage, id: string, days: number): Promise<strin
     from tenure.schedules, tenure.instant(${daysAgo(days).getTime()}) time where id = ${id}
     returning id`);
 
+const addCheckpoints = ({ admin }: Stage, id: string) =>
+  admin.pool.query(sql.unsafe`
+    insert into tenure.steps (workspace_id, run_id, name, ordinal, type, done, pages)
+    select workspace_id, id, 'first', 1, 'step', true, 1 from tenure.runs where schedule_id = ${id}`);
+
 /** For each role, every sort of thing that its process does. */
 export const exercises: Record<string, (stage: Stage) => Promise<void>> = {
   async tenure_migrator({ asRole }) {
@@ -95,7 +113,8 @@ export const exercises: Record<string, (stage: Stage) => Promise<void>> = {
     await create(stage, { id: "stale", kind: "outside", recurrence: never });
     await admin.pool.query(sql.unsafe`update tenure.schedules set zone_data = '2000a' where id = 'stale'`);
     const registry = new Registry();
-    await using scheduler = await startScheduler(config, { ...stage.asRole, registry });
+    await using scheduler = await startScheduler(withDefault, { ...stage.asRole, registry });
+    await untilRow("tenure.schedules where id = 'digest'");
     await untilRow("tenure.schedules where pruned_through is not null");
     await untilRow("tenure.schedules where id = 'stale' and zone_data <> '2000a'");
 
@@ -143,13 +162,18 @@ export const exercises: Record<string, (stage: Stage) => Promise<void>> = {
     });
     await untilRow("tenure.schedules where wait_reason = 'suspension'");
     await admin.pool.query(sql.unsafe`update platform.workspaces set status = 'enabled'`);
-    await create(stage, { id: "limited", kind: "inside", onceAt: new Date(0) });
+    await create(stage, { id: "limited", kind: "paced", onceAt: new Date(0) });
     await untilRow("tenure.open_runs where schedule_id = 'limited'");
 
     const { operator } = stage.clientsOf(scheduler.url);
     await operator.holdKind({ kind: "outside" });
     await operator.cancelRuns({ filter: { kind: "outside" } });
     await operator.releaseKind({ kind: "outside" });
+    await create(stage, { id: "stepped", kind: "outside", recurrence: never });
+    await addFailedRun(stage, "stepped", 1);
+    await addCheckpoints(stage, "stepped");
+    const filter = { workspaceId, scheduleId: "stepped" };
+    await operator.retryRuns({ filter, renamedSteps: { first: "second" }, acceptedSteps: ["third"] });
     await operator.listOperatorActions({});
     const late = { workspaceId, scheduleId: "late" };
     await Promise.all([
@@ -184,13 +208,19 @@ export const exercises: Record<string, (stage: Stage) => Promise<void>> = {
     await makeOverdue(stage, "refuse");
     await create(stage, { id: "behind", kind: "behind", recurrence: daily });
     await makeOverdue(stage, "behind");
+    await create(stage, { id: "streamed", kind: "streamed", onceAt: new Date(0) });
     await using _scheduler = await startScheduler(config, stage.asAdmin);
 
-    await stage.untilRow("tenure.runs having count(*) filter (where status = 'succeeded') = 5");
+    await stage.untilRow("tenure.runs having count(*) filter (where status = 'succeeded') = 6");
     await stage.untilRow("tenure.runs where status = 'failed' and attempts = 2");
     await stage.untilRow("tenure.runs where outcome_code = 'threw_after_commit'");
     await stage.untilRow("tenure.schedules where pause_reason = 'access_lost'");
     await stage.untilRow("tenure.schedules where kind = 'outside'");
+
+    await create(stage, { id: "skipping", kind: "behind", recurrence: daily });
+    await stage.admin.pool.query(sql.unsafe`update platform.workspaces set status = 'suspended'`);
+    await makeOverdue(stage, "skipping");
+    await stage.untilRow("tenure.runs where outcome_code = 'suspended'");
   },
 
   async tenure_lifecycle(stage) {
@@ -204,11 +234,14 @@ export const exercises: Record<string, (stage: Stage) => Promise<void>> = {
     const staging = { TENURE_STAGING_URL: pathToFileURL(temporaryDirectory()).href, TENURE_STAGING_BUCKET: "exports" };
     const others = await admin.pool.anyFirst(sql.unsafe`
       select schemaname || '.' || tablename from pg_tables where schemaname in ('public', 'accounting', 'queries', 'shop')`);
-    const shared = { ...config, sharedTables: others };
+    const shared = { ...withDefault, sharedTables: others };
     await using lifecycle = await startLifecycle(shared, { ...asRole, env: { ...asRole.env, ...staging } });
     using client = createLifecycleClient({ url: lifecycle.url, token: () => stage.machineToken(), retries: 0 });
 
     expect((await provisionWorkspace(client, workspaceId)).provisioned).toBe(true);
+    await admin.pool.one(sql.unsafe`
+      with changes as (delete from tenure.schedule_changes where schedule_id = 'digest')
+      delete from tenure.schedules where id = 'digest' returning id`);
     expect((await exportWorkspace(client, workspaceId, { bucket: "exports" })).manifest.records).toBe(5);
     await admin.pool.query(sql.unsafe`
       insert into tenure.operator_actions (workspace_id, actor, action, subject, matched, note)
@@ -216,7 +249,8 @@ export const exercises: Record<string, (stage: Stage) => Promise<void>> = {
     await admin.pool.query(sql.unsafe`
       insert into tenure.earlier_payloads select workspace_id, key, 0, now(), '{}' from tenure.schedules;
       insert into tenure.deleted_schedules values ('acme', 'gone', 'outside', now(), null, '{}', now(), 'ada')`);
-    expect(await moveAwayAndBack(stage, client)).toEqual({ deletedRows: 8, records: 7 });
+    await addCheckpoints(stage, "daily");
+    expect(await moveAwayAndBack(stage, client)).toEqual({ deletedRows: 9, records: 8 });
   },
 
   async tenure_library(stage) {
@@ -249,6 +283,9 @@ export const exercises: Record<string, (stage: Stage) => Promise<void>> = {
       await library.markSourceDeleted(tx, { workspaceId, kind: "outside", recordId: "r" });
       await library.delete(tx, scope);
     });
+    await using _scheduler = await startScheduler(withDefault, stage.asAdmin);
+    await stage.untilRow("tenure.schedules where workspace_id = 'acme' and id = 'digest'");
+    await db.transaction((tx) => schedules(withDefault).reset(tx, { workspaceId, scheduleId: "digest" }));
   },
 };
 
