@@ -8,6 +8,7 @@ import { isAvailable, isSuspended, type Workspace } from "../../../libs/shared/w
 import type { Kind } from "../kinds/kind.ts";
 import { readableOccurrences } from "../schedules/position.ts";
 import { notingSuspension, selectPosition, type Waiting } from "../schedules/rows.ts";
+import { isFlowing } from "./holds.ts";
 import { notifyDue, type RunStore } from "./store.ts";
 import { skipSuspended, type SuspendedSchedule } from "./suspension.ts";
 
@@ -79,6 +80,28 @@ export async function releaseAvailable(store: RunStore, signal: AbortSignal): Pr
   await releaseAll(sql.fragment`
     wait_reason = 'suspension'
     and (kind = any (${sql.array(running, "text")}) or kind = any (${sql.array(skipping, "text")}) and due_at <= (select tenure.now()))`);
+  if (skipping.length > 0) await skipWhileStopped(store, skipping, signal);
+}
+
+/** No claim looks at a kind that is held, or whose breaker is open. This skips for it what comes due in a suspension. */
+async function skipWhileStopped(store: RunStore, kinds: readonly string[], signal: AbortSignal): Promise<void> {
+  const isDue = sql.fragment`
+    kind = any (array(select name from unnest(${sql.array(kinds, "text")}) name where not ${isFlowing(sql.fragment`name`)}))
+    and wait_reason is null and claim_at <= (select tenure.now())`;
+  const ids = await store.db.transaction((tx) =>
+    tx.anyFirst(typed<{ id: string }>`select distinct workspace_id as id from tenure.schedules where ${isDue}`),
+  );
+  for (let from = 0; from < ids.length && !signal.aborted; from += batch) {
+    await store.db.transaction(async (tx) => {
+      const workspaces = await store.workspaces.findMany(tx, ids.slice(from, from + batch));
+      const suspended = workspaces.filter(isSuspended).map(({ id }) => id);
+      if (suspended.length === 0) return;
+      const schedules = await tx.any(typed<{ ctid: string; workspaceId: string }>`
+        select ctid, workspace_id as "workspaceId" from tenure.schedules
+        where workspace_id = any (${sql.array(suspended, "text")}) and ${isDue} limit ${batch} for no key update skip locked`);
+      await setAsideUnavailable(store, tx, schedules);
+    });
+  }
 }
 
 /** The workspaces that are in use here by their records, and whose schedules a move has fenced all the same. */

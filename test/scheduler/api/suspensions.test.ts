@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { stateOf } from "../../../cli/operator/kinds.ts";
 import { type Run, RetryLater, sql } from "../../../sdk/index.ts";
-import { readHealth, searchSchedules } from "../../../sdk/operator.ts";
+import { holdKind, readHealth, releaseKind, searchSchedules } from "../../../sdk/operator.ts";
 import { setFence } from "../../../services/scheduler/runs/fence.ts";
 import { releaseAvailable } from "../../../services/scheduler/runs/unavailable.ts";
 import { setWorkspace } from "../../support/database.ts";
@@ -222,4 +222,24 @@ test("services and code read, create and pause a suspended workspace's schedules
     scene.library.create(tx, { ...schedule, id: "t", workspaceId: "acme", caller }),
   );
   expect(await verdict(created)).toBe(unavailable);
+});
+
+test("what comes due in a suspension is skipped also while its kind is held", async () => {
+  const scene = await open({ whileSuspended: "skip" });
+  const hold = { kind: "job", actor: "ada" };
+  await scene.create("s", { recurrence: hourly });
+  await scene.create("s", { recurrence: hourly, workspaceId: "globex" });
+  await scene.start();
+  await scene.passTo("01:10:00");
+  await holdKind(operatorOf(scene), hold);
+  await scene.suspend();
+  await scene.setClock(at("03:10:00"));
+  await scene.release();
+  await scene.enable();
+  await releaseKind(operatorOf(scene), hold);
+  await scene.passTo("04:10:00");
+  const outcomes = async (workspaceId: string) =>
+    (await scene.runs("s", workspaceId)).map(({ status, outcomeCode }) => outcomeCode || status);
+  expect(await outcomes("acme")).toEqual(["succeeded", "suspended", "succeeded"]);
+  expect(await outcomes("globex")).toEqual(Array(4).fill("succeeded"));
 });
