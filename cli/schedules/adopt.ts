@@ -12,7 +12,7 @@ interface Options extends ActionOptions {
 }
 
 const whatItDoes =
-  "Each takes its kind's name as its id, and keeps its history. `tenure search schedules --awaiting-adoption` lists them.";
+  "Each takes its kind's name as its id, and keeps its history. `tenure search schedules --awaiting-adoption` lists those still to adopt.";
 
 export function addAdoptCommand(schedules: Command): void {
   const command = schedules

@@ -7,9 +7,11 @@ import { queryJson } from "../../../libs/shared/database/queryable.ts";
 import { failedPrecondition, TenureError } from "../../../libs/shared/errors.ts";
 import { globalWorkspaceId, type Workspace } from "../../../libs/shared/workspaces/records.ts";
 import { type Default, hasDefault } from "../kinds/declaration.ts";
+import { openAccount, roomOf } from "../library/account.ts";
 import { type ScheduleScope, workspaceForChange } from "../library/context.ts";
 import { isDefault, isDefaultRow, noDefault, selectDeclarations } from "../library/defaults.ts";
-import { rememberId } from "../library/deleted-ids.ts";
+import { rememberId, selectDeletedRules } from "../library/deleted-ids.ts";
+import { saveEdited } from "../library/edit.ts";
 import { DeclaredTimings, follow } from "../library/follow.ts";
 import { authorOf, type Noted } from "../library/input.ts";
 import { lockWhere } from "../library/lock.ts";
@@ -67,7 +69,8 @@ export async function adoptSchedule(
   const workspace = declaration.schedule.isGlobal
     ? await workspaceForChange(context, tx, { workspaceId: globalWorkspaceId })
     : from;
-  await requireAdoptable(context, tx, old, workspace, declaration);
+  const isCovered = await requireAdoptable(context, tx, old, workspace, declaration);
+  const current = isCovered ? await afterRename(tx, old, from, now) : old;
 
   const name = { workspaceId: workspace.id, id: old.kind };
   if (old.id !== name.id || old.workspaceId !== name.workspaceId) {
@@ -78,10 +81,10 @@ export async function adoptSchedule(
   const follows = request.reset ? followable : followedBy(context, old, workspace, declaration, now);
   const declared = { digest: "", zone: "", editable: declaration.schedule.editable };
   const following = {
-    schedule: { ...old, ...name, follows, declared },
+    schedule: { ...current, ...name, follows, declared },
     workspace,
     declaration,
-    isCovered: true,
+    isCovered,
     noted: [{ name: "declared", before: old.id, after: name.id }],
   };
   const [warnings = []] = await follow(tx, [following], { calendars: context.calendars, now, author });
@@ -89,13 +92,39 @@ export async function adoptSchedule(
   return { ...(await readSchedule(context, tx, { workspaceId: name.workspaceId, scheduleId: name.id })), warnings };
 }
 
+/**
+ * A default that stopped only because its kind was renamed goes on from where it stopped, under its policy for missed runs,
+ * unless another rule has run in its place. Any other schedule is returned as it is.
+ */
+async function afterRename(
+  tx: Transaction,
+  old: StoredSchedule,
+  workspace: Workspace,
+  now: number,
+): Promise<StoredSchedule> {
+  const { withdrawnTime, declared, state } = old;
+  if (!withdrawnTime || !declared?.lostKind) return old;
+  const deleted = await selectDeletedRules(tx, old.kind, [workspace.id]);
+  if (deleted.some(({ ranThroughTime }) => ranThroughTime >= withdrawnTime)) return old;
+  if (state === "paused") return { ...old, withdrawnTime: null };
+  const schedule = { ...old, withdrawnTime: null, state: "enabled" as const };
+  const account = await openAccount(tx, schedule, now);
+  account.bringUpToDate();
+  account.leaveToDispatcher();
+  const retiming = { ...account.close(await roomOf(tx, old)), warnings: [], newlyDueTime: undefined };
+  await saveEdited(tx, [{ schedule, retiming }]);
+  const { schedules } = await lockWhere(tx, workspace, sql.fragment`s.id = ${old.id}::text`);
+  return schedules[0] as StoredSchedule;
+}
+
+/** Returns whether the default covers the workspace. If not, only a schedule that is withdrawn already can be adopted. */
 async function requireAdoptable(
   context: DefaultsContext,
   tx: Transaction,
   old: StoredSchedule,
   workspace: Workspace,
   declaration: Default,
-): Promise<void> {
+): Promise<boolean> {
   requireSource(old);
   if (old.onceTime !== null) {
     throw failedPrecondition(
@@ -106,7 +135,8 @@ async function requireAdoptable(
   const coverage = coverageOf(context, declaration);
   if (coverage === undefined) throw noDefault(old);
   const { where } = coverage;
-  if (where && (await context.workspaces.findMany(tx, [workspace.id], { where })).length === 0) {
+  const isCovered = !where || (await context.workspaces.findMany(tx, [workspace.id], { where })).length > 0;
+  if (!isCovered && !old.withdrawnTime) {
     throw failedPrecondition(
       "not_covered",
       "The workspace is outside the default's `where`, so adoption would stop this schedule",
@@ -122,7 +152,7 @@ async function requireAdoptable(
       limit 5`,
   );
   if (others.some(({ kind }) => kind !== old.kind)) throw idTaken(old.kind);
-  if (others.length === 0) return;
+  if (others.length === 0) return isCovered;
   const names = others.map(({ workspaceId, id }) => `${workspaceId}/${id}`).join(", ");
   throw failedPrecondition("several_schedules", `Only one schedule can be the default; delete this one, or ${names}`);
 }

@@ -21,9 +21,9 @@ export interface Coverage {
 
 /**
  * Of a row `s` of `tenure.schedules` that has a kind, or its name for an id: while it is there, its workspace is given no
- * default of that kind.
+ * default of that kind. A program may chain one-offs in place of a rule, but a person's one-off stands for no more than itself.
  */
-export const isInTheWay = sql.fragment`(not ${isDefaultRow} and (s.once_at is null or s.state <> 'ended' or s.id = s.kind))`;
+export const isInTheWay = sql.fragment`(not ${isDefaultRow} and (s.once_at is null or s.state <> 'ended' and not s.saved_by_person or s.id = s.kind))`;
 
 /** Of such a row: it is another rule of the kind, beside which the default does not run. */
 export const isRival = sql.fragment`(not ${isDefaultRow} and s.once_at is null and s.withdrawn_at is null)`;

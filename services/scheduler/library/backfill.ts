@@ -16,7 +16,7 @@ import { type Occurrences, recurrenceOf } from "../schedules/timing.ts";
 import { openAccount, saveAccount } from "./account.ts";
 import type { LibraryContext, ScheduleScope } from "./context.ts";
 import { selectRuns } from "./history.ts";
-import { requireEditable } from "./defaults.ts";
+import { requireEditable, requireNotWithdrawn } from "./defaults.ts";
 import { timeSchema } from "./input.ts";
 import { type Locked, lockForRuns } from "./lock.ts";
 import { requireRoomFor } from "./manual-runs.ts";
@@ -50,6 +50,7 @@ export async function backfillSchedule(
   const locked = await lockForRuns(context, tx, request);
   const { schedule, now } = locked;
   requireEditable(request.caller, schedule);
+  requireNotWithdrawn(request.caller, schedule);
   const [start, end] = [startTime.getTime(), endTime?.getTime() ?? now];
   requireKnownPast(locked, start, end);
   requireOwnPast(schedule, acrossTimingChange ? Infinity : start);

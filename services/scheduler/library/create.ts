@@ -23,7 +23,7 @@ import {
   type Scope,
   workspaceForInsert,
 } from "./context.ts";
-import { requireEditable, requireNoDefault, selectDefaults, requireWorkspaceKind } from "./defaults.ts";
+import { requireEditable, requireFreeId, requireNoDefault, selectDefaults, requireWorkspaceKind } from "./defaults.ts";
 import { afterDeleted, asIfDeleted, type DeletedId, selectDeletedIds, whileDeleted } from "./deleted-ids.ts";
 import { type NewSchedule, newScheduleSchema, requirePastRun, withFields } from "./input.ts";
 import { lockWhere } from "./lock.ts";
@@ -89,7 +89,8 @@ async function create(
       const checked = await draft(context, { workspace, caller: scope.caller, now, effort }, input);
       const { lastRunTime, paused, catchUp } = input;
       if (lastRunTime && !paused) requireTakeover(checked, lastRunTime.getTime(), { now, catchUp });
-      if (checked.onceTime === null) requireNoDefault(defaultOf(checked));
+      if (checked.onceTime === null) requireNoDefault(defaultOf(checked), scope.caller);
+      requireFreeId(scope.caller, context.kinds, checked);
       drafts.push(checked);
     } catch (error) {
       throw blame(error, drafts.length);

@@ -13,6 +13,7 @@ import { type RecurrenceInput, resolveRecurrence, resolveTimeZone, startRole } f
 import { type Draft, selectStored, type StoredSchedule } from "../schedules/rows.ts";
 import type { Identity } from "../schedules/schedule.ts";
 import { type Timing, timingOf } from "../schedules/timing.ts";
+import { requireUnlocked } from "./permissions.ts";
 
 /** What the schedulers last agreed on, by kind. It may be ahead of this process's config, or behind it. */
 export async function selectDeclarations(db: Queryable, kind?: string): Promise<Map<string, Declaration>> {
@@ -72,6 +73,22 @@ export function requireEditable(
   throw failedPrecondition("not_editable", "This schedule is the same for every workspace, and cannot be changed");
 }
 
+/** The workspace's people cannot run by hand what the config has taken from them. */
+export function requireNotWithdrawn(caller: Caller | undefined, schedule: Draft): void {
+  if (caller?.type === "user" && schedule.withdrawnTime) throw noDefault(schedule);
+}
+
+/** A person may give a default's id only to a rule of its kind, which can be adopted. Anything else would keep it away. */
+export function requireFreeId(
+  caller: Caller | undefined,
+  kinds: ReadonlyMap<string, Kind>,
+  { id, kind, onceTime }: Draft,
+): void {
+  if (caller?.type !== "user" || !kinds.get(id)?.everyWorkspace || (id === kind && onceTime === null)) return;
+  const message = `id: ${id} is kept for the default schedule of that kind; choose another`;
+  throw new TenureError("failed_precondition", "default_schedule", message, { field: "id" });
+}
+
 /** A default that was deleted would only be given again. */
 export function requireDeletable(schedule: Draft): void {
   if (!isDefault(schedule) || schedule.withdrawnTime || schedule.pauseReason === "source_deleted") return;
@@ -106,9 +123,10 @@ export async function selectDefaults(
   return (name) => (byName.size === 0 ? undefined : byName.get(nameOf(name)));
 }
 
-/** For a new rule of a kind, given the workspace's default of that kind. */
-export function requireNoDefault(found: StoredSchedule | undefined): void {
-  if (found === undefined || found.withdrawnTime) return;
+/** For a new rule of a kind, given the workspace's default of that kind. One that is withdrawn objects only by its lock. */
+export function requireNoDefault(found: StoredSchedule | undefined, caller?: Caller): void {
+  if (found === undefined) return;
+  if (found.withdrawnTime) return requireUnlocked(caller, found);
   const message = `kind: this workspace has the default schedule ${found.id}, and a second would run its periods again; update that one`;
   throw new TenureError("already_exists", "default_schedule", message, { field: "kind" });
 }

@@ -4,7 +4,7 @@ import { deleteWithHistory } from "../schedules/deleted.ts";
 import { forgetPayloads } from "../schedules/payloads.ts";
 import type { Schedule } from "../schedules/schedule.ts";
 import { heldWorkspace, isErasing, type LibraryContext, type ScheduleScope } from "./context.ts";
-import { requireDeletable } from "./defaults.ts";
+import { requireDeletable, requireEditable } from "./defaults.ts";
 import { rememberId } from "./deleted-ids.ts";
 import { lockForChange } from "./lock.ts";
 import { requireUnlocked } from "./permissions.ts";
@@ -20,6 +20,7 @@ export async function deleteSchedule(
   const { schedule } = await lockForChange(context, tx, workspace, request);
   requireUnlocked(request.caller, schedule);
   if (!isErasing(workspace)) requireDeletable(schedule);
+  requireEditable(request.caller, schedule);
   const deleted = await readSchedule(context, tx, { ...request, workspaceId: workspace.id });
   // In a workspace that is being erased, that would be a new row behind the erasure.
   if (!isErasing(workspace)) await rememberId(tx, schedule, request.caller);

@@ -160,6 +160,8 @@ function revise(following: Following, timings: DeclaredTimings, now: number): Re
   if (was !== is) {
     fields.push({ name: "declared.withdrawn", before: String(was), after: String(is) });
     revised.withdrawnTime = is ? now : null;
+    // Its whole kind has left the config, which may be the first step of a rename.
+    if (is && old.declared && !declaration) revised.declared = { ...old.declared, lostKind: true };
     // A later edit must not take an occurrence from the skipped time into the schedule's life.
     if (was && old.state !== "paused") revised.activeTime = now;
   }

@@ -14,6 +14,7 @@ import { savePositions } from "../schedules/rows.ts";
 import type { RunRecord } from "../schedules/run-record.ts";
 import { neighboursOf } from "../schedules/timing.ts";
 import { type LibraryContext, type ScheduleScope, type Scope, workspaceForInsert } from "./context.ts";
+import { requireNotWithdrawn } from "./defaults.ts";
 import { runIdSchema, selectRuns } from "./history.ts";
 import { idSchema } from "./input.ts";
 import { lockForRuns } from "./lock.ts";
@@ -38,6 +39,7 @@ export async function triggerSchedule(
     const [earlier] = await selectRuns(tx, schedule.workspaceId, same, 1, request.caller);
     if (earlier !== undefined) return earlier;
   }
+  requireNotWithdrawn(request.caller, schedule);
   const occurrences = readableOccurrences(schedule);
   if (occurrences === undefined) throw unreadableTiming();
   await requireRoomFor(tx, schedule, 1);

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import type { Caller } from "../../../libs/shared/auth/caller.ts";
 import type { Queryable } from "../../../libs/shared/database/queryable.ts";
 import { invalidArgument, TenureError } from "../../../libs/shared/errors.ts";
 import { parseInput } from "../../../libs/shared/parse-input.ts";
@@ -84,7 +85,7 @@ export async function updateSchedule(
   const timing = await compute(workspace.id, () =>
     new Effort().on(() => changedTiming(schedule, changes, kind, defaults)),
   );
-  if (timing) await requireOneRule(tx, schedule, timing);
+  if (timing) await requireOneRule(tx, schedule, timing, request.caller);
 
   const old = { ...schedule, ...settings, jitterSeconds: schedule.jitterSeconds };
   const retiming = timing && (await planEdit(tx, old, { timing, ...options }, now));
@@ -148,11 +149,16 @@ function stillFollowed(old: StoredSchedule, edited: StoredSchedule, changes: Par
 }
 
 /** A default stays a rule, and no single time becomes a second rule beside one. */
-async function requireOneRule(tx: Queryable, old: StoredSchedule, { onceTime }: Timing): Promise<void> {
+async function requireOneRule(
+  tx: Queryable,
+  old: StoredSchedule,
+  { onceTime }: Timing,
+  caller: Caller | undefined,
+): Promise<void> {
   if (onceTime !== null && isDefault(old)) {
     throw invalidArgument("once_at", "cannot replace the rule of a default schedule; pause it, and create a one-off");
   }
-  if (onceTime === null && old.onceTime !== null) requireNoDefault((await selectDefaults(tx, [old]))(old));
+  if (onceTime === null && old.onceTime !== null) requireNoDefault((await selectDefaults(tx, [old]))(old), caller);
 }
 
 /** The plan looks only at the current period, and a schedule's first or last may be far ahead. */

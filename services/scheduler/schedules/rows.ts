@@ -80,7 +80,7 @@ interface Ties {
   /** The fields that nobody has set. */
   follows?: readonly Followable[] | null;
   /** For a kind's default schedule: the declaration, and the workspace's zone, that it was last brought in line with. */
-  declared?: { digest: string; zone: string; editable: boolean } | null;
+  declared?: { digest: string; zone: string; editable: boolean; lostKind?: boolean } | null;
   /** Since when that declaration has not covered it. */
   withdrawnTime?: number | null;
 }

@@ -3,10 +3,12 @@ import { type KindOptions, schedules, sql } from "../../../sdk/index.ts";
 import { adoptSchedule } from "../../../services/scheduler/defaults/adopt.ts";
 import { defaultsStatus } from "../../../services/scheduler/defaults/status.ts";
 import { importBatch } from "../../../services/scheduler/library/import.ts";
+import { renameKind } from "../../../services/scheduler/operator/kinds.ts";
 import { success } from "../../../services/scheduler/runs/ending.ts";
 import { finishRuns } from "../../../services/scheduler/runs/finish.ts";
 import { addWorkspace, setWorkspace } from "../../support/database.ts";
 import { setScene } from "../dispatch/support/scene.ts";
+import { operatorOf } from "../operator/support.ts";
 import { type Replica, replicaOf } from "./support.ts";
 
 const monthly = (day: number) => ({ cron: `0 9 ${day} * *` });
@@ -232,6 +234,84 @@ describe("everyWorkspace", () => {
       await call(name, request);
     }
   });
+
+  test("its people cannot keep it away with a one-off, or by taking its id", async () => {
+    const { db, deploy, reconcile, setPlan, call, runTo, ran } = await open();
+    await setPlan("free");
+    await deploy(every(15, { where: isPro }));
+    const onceAt = new Date("2099-01-01");
+    await call("create", { kind: "job", onceAt, caller: ann });
+    const library = schedules({ kinds: { job: every(15), other: {} } });
+    const caller = { ...ann, permissions: ["job.create", "other.create"] };
+    for (const taking of [
+      { kind: "job", onceAt },
+      { kind: "other", recurrence: monthly(1) },
+    ]) {
+      const request = { workspaceId: "acme", id: "job", caller, ...taking };
+      await expect(db.transaction((tx) => library.create(tx, request))).rejects.toMatchObject(
+        refusal("default_schedule"),
+      );
+    }
+    await setPlan("pro");
+    await reconcile();
+    await runTo("02-20");
+    expect(ran.acme).toEqual(["01-15", "02-15"]);
+  });
+
+  test("once it is withdrawn, its people cannot run it, get round its lock, or delete what they may not edit", async () => {
+    const { deploy, reconcile, setPlan, setClock, call, runTo, ran } = await open();
+    await deploy(every(15, { where: isPro, editable: false }));
+    await setClock("2030-01-16T00:00:00Z");
+    await setPlan("free");
+    await reconcile();
+    await expect(call("delete", { caller: ann })).rejects.toMatchObject(refusal("not_editable"));
+
+    await setPlan("pro");
+    await deploy(every(15, { where: isPro }));
+    await setPlan("free");
+    await reconcile();
+    await runTo("03-20");
+    const requests = { trigger: {}, backfill: { startTime: new Date("2030-02-01") } };
+    for (const [name, request] of Object.entries(requests))
+      await expect(call(name, { ...request, caller: ann }), name).rejects.toMatchObject(refusal("no_default"));
+    expect(ran.acme).toEqual(["01-15"]);
+
+    await setPlan("pro");
+    await reconcile();
+    await call("pause", { locked: true });
+    await setPlan("free");
+    await reconcile();
+    await expect(call("create", { kind: "job", recurrence: monthly(1), caller: ann })).rejects.toMatchObject(
+      refusal("pause_locked"),
+    );
+  });
+
+  test.for(["pro", "free"])(
+    "a rename of its kind drops no period, and keeps a %s workspace's default",
+    async (plan) => {
+      const scene = await open();
+      const { store, deploy, reconcile, setPlan, setClock, adopt, runTo, ran, skipped } = scene;
+      const before = replicaOf(store, { kinds: { old: every(15, { where: isPro }) } });
+      await before.work();
+      await setPlan(plan);
+      await before.work();
+      await before.leave();
+      await deploy({});
+      await setClock("2030-02-16T00:00:00Z");
+      const request = { actor: "ada", kind: "old", newKind: "job", pageToken: "" };
+      do request.pageToken = (await renameKind(operatorOf(scene), request)).nextPageToken;
+      while (request.pageToken);
+      await deploy(every(15, { where: isPro }));
+      await adopt("old");
+      await runTo("03-20");
+      await setPlan("pro");
+      await reconcile();
+      await runTo("04-20");
+      expect([ran.acme, await skipped()]).toEqual(
+        plan === "pro" ? [["01-15", "02-15", "03-15", "04-15"], []] : [["04-15"], ["01-15..03-15 withdrawn"]],
+      );
+    },
+  );
 
   test("a record that is locked costs only itself", async () => {
     const { deploy, reconcile, begin, names } = await open();
