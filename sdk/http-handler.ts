@@ -6,7 +6,7 @@ import https from "node:https";
 import { z } from "zod";
 import { TenureError } from "../libs/shared/errors.ts";
 import { globalWorkspaceId } from "../libs/shared/workspaces/records.ts";
-import { Refusal, RetryLater, type RunFacts } from "../services/scheduler/worker/handler.ts";
+import { inOnePiece, Refusal, RetryLater, type RunFacts } from "../services/scheduler/worker/handler.ts";
 
 export interface HttpHandlerOptions {
   /** Where every run is posted. It may come straight from the environment: a missing one is refused. */
@@ -63,7 +63,7 @@ class HttpError extends Error {
 export function httpHandler(options: HttpHandlerOptions): (run: PostedRun) => Promise<void> {
   const { url, secret: keys, headers } = checked(options);
   const target = new URL(url);
-  return async (run) => {
+  const handler = async (run: PostedRun): Promise<void> => {
     const body = bodyOf(run);
     const all = { ...headers, "content-type": "application/json", ...signed(run.id, body, keys) };
     const response = await post(target, all, body, run.signal);
@@ -75,6 +75,7 @@ export function httpHandler(options: HttpHandlerOptions): (run: PostedRun) => Pr
     if (error instanceof HttpError) run.log.warn({ status, answer: text.slice(0, 500) }, "the service's answer");
     throw error;
   };
+  return Object.assign(handler, { [inOnePiece]: true });
 }
 
 function checked(options: HttpHandlerOptions): z.output<typeof optionsSchema> {

@@ -28,7 +28,10 @@ export interface DeletedId extends Identity {
 async function lastRunOf(tx: Queryable, schedule: StoredSchedule, keepsQueued: boolean): Promise<LastRun | undefined> {
   const { workspaceId, pauseReason, prunedThroughTime } = schedule;
   const key = sql.fragment`${schedule.key}::text::bigint`;
-  // A run that failed may have had an effect outside, under a run id that will not come again. One that was refused at once has not.
+  // A run that failed may have had an effect outside, under a run id that will not come again. One that was refused at once has not,
+  // unless it had saved a step.
+  const mayHaveWritten = sql.fragment`(r.attempts > (r.status = 'refused')::int
+    or exists (select from tenure.steps s where s.workspace_id = r.workspace_id and s.run_id = r.id))`;
   const lastStarted = (hasStarted: FragmentSqlToken): FragmentSqlToken => sql.fragment`
     tenure.is_run_of(r.id, ${key}) and r.id = tenure.run_id(${key}, tenure.ms(r.occurrence_at), 0) and ${hasStarted}
     order by r.id desc limit 1`;
@@ -40,7 +43,7 @@ async function lastRunOf(tx: Queryable, schedule: StoredSchedule, keepsQueued: b
       select json_build_object('time', tenure.ms(occurrence_at), 'localTime', local_time)::text as json
       from ((select occurrence_at, local_time from tenure.open_runs r where ${lastStarted(sql.fragment`(r.attempts > 0 or ${keepsQueued}::text::bool)`)})
             union all (select occurrence_at, local_time from tenure.runs r
-                       where r.workspace_id = ${workspaceId}::text and ${lastStarted(sql.fragment`r.attempts > (r.status = 'refused')::int`)})
+                       where r.workspace_id = ${workspaceId}::text and ${lastStarted(mayHaveWritten)})
             union all select tenure.instant(${prunedTime}::text::float8), null) ran
       where occurrence_at is not null order by occurrence_at desc, local_time limit 1`,
   );

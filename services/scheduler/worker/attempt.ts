@@ -11,7 +11,7 @@ import { deferral, type Ending, fault, interruption, refusal, storable, success,
 import type { Grant } from "../runs/start.ts";
 import { Completion, RunBusy } from "./completion.ts";
 import { describeError } from "./describe-error.ts";
-import { isRefusal, isRetryLater, Refusal } from "./handler.ts";
+import { inOnePiece, isRefusal, isRetryLater, Refusal } from "./handler.ts";
 import { HandlerRun, type HandlerTools, RunOfBatch } from "./handler-run.ts";
 import { inputOf, type StepHost, Steps, Stop } from "./handler-steps.ts";
 import { GiveWay, type WorkerState } from "./handler-give-way.ts";
@@ -182,6 +182,8 @@ export class Attempt {
     this.#stored = await readCheckpoints(this.db.pool, this.#first.workspaceId, this.#first.id);
     this.#first = { ...this.#first, ...inputOf(this.#stored) };
     this.#steps = this.steps;
+    const { handler } = this.#kind;
+    if (handler && inOnePiece in handler) this.#steps.requireReplayed("would do the whole run");
   }
 
   async #callForBatch(handler: NonNullable<Kind["batchHandler"]>): Promise<void> {

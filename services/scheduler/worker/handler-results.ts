@@ -38,5 +38,13 @@ function lossOf(value: unknown, item: unknown): string | undefined {
   if (typeof item === "number") return Number.isFinite(item) ? undefined : String(item);
   if (value instanceof Date && item === null) return "an invalid Date";
   const isOpaque = item instanceof Map || item instanceof Set || item instanceof Promise || item instanceof Error;
-  return isOpaque ? `a ${item.constructor.name}` : undefined;
+  return isOpaque || hidesItsData(item) ? `a ${(item as object).constructor.name}` : undefined;
+}
+
+/** An instance that would be stored as `{}`, such as a `Response` that nobody checked, or a query that was never sent. */
+function hidesItsData(item: unknown): boolean {
+  if (typeof item !== "object" || item === null || Array.isArray(item)) return false;
+  // By the length of its chain, since a test runner may have an `Object` of its own.
+  const prototype: unknown = Object.getPrototypeOf(item);
+  return prototype !== null && Object.getPrototypeOf(prototype) !== null && Object.keys(item).length === 0;
 }

@@ -108,7 +108,7 @@ export class Steps {
     if (this.failure) throw this.failure.error;
     this.#stopOnError(() => {
       this.#requireIdle("The commit");
-      this.#requireReplayed("commits");
+      this.requireReplayed("commits");
     });
   }
 
@@ -117,6 +117,15 @@ export class Steps {
     if (this.failure) throw this.failure.error;
     const left = this.#owed().find(({ done }) => !done);
     if (left) throw changed(`The handler returned without finishing the loop "${left.name}"`);
+    // It may have taken a saved step's writes as a sign that all of its work was done.
+    this.requireReplayed("returned");
+  }
+
+  /** What is new while something saved has not come up may be that very step, under another name. */
+  requireReplayed(does: string): void {
+    const names = this.#owed().map(({ name }) => `"${name}"`);
+    if (names.length > 0)
+      throw changed(`The handler ${does} before it has come to the saved ${names.slice(0, 10).join(", ")}`);
   }
 
   #take(name: string, type: StepType, advance: (last: Checkpoint) => Promise<Checkpoint>): Promise<unknown> {
@@ -163,7 +172,7 @@ export class Steps {
     if (used) throw new Error(`The name "${name}" is used twice in this run; give each step its own`);
 
     const stored = this.#unreplayed.get(name);
-    if (stored === undefined) this.#requireReplayed(`has the new ${type} "${name}"`);
+    if (stored === undefined) this.requireReplayed(`has the new ${type} "${name}"`);
     else if (stored.type !== type && !stored.accepted)
       throw changed(`"${name}" was saved by run.${stored.type}, and is now called by run.${type}`);
     const checkpoint = stored?.pages ? { ...stored, type } : this.#begin(name, type);
@@ -194,13 +203,6 @@ export class Steps {
     throw new Error(
       `${what} began while "${this.#current}" was under way; await each step, and put none inside another`,
     );
-  }
-
-  /** What is new while something saved has not come up may be that very step, under another name. */
-  #requireReplayed(does: string): void {
-    const names = this.#owed().map(({ name }) => `"${name}"`);
-    if (names.length > 0)
-      throw changed(`The handler ${does} before it has come to the saved ${names.slice(0, 10).join(", ")}`);
   }
 
   #owed(): StoredCheckpoint[] {

@@ -117,6 +117,9 @@ export interface Run<Parsed = Payload> extends RunFacts<Parsed>, Writes<Transact
 const brand = Symbol.for("tenure.Refusal");
 const laterBrand = Symbol.for("tenure.RetryLater");
 
+/** Marks a handler that does a run's work in one piece, and so would repeat what the run's steps have done. */
+export const inOnePiece = Symbol.for("tenure.inOnePiece");
+
 /** Thrown by a handler that will not do this run. It is not tried again, and the workspace's users see the message. */
 export class Refusal extends Error {
   override readonly name = "Refusal";
