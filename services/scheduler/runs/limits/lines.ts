@@ -7,7 +7,7 @@ import { typed, unnest } from "../../../../libs/shared/database/statements.ts";
 import { hasLimits, hasWorkspaceLimits, type Kind } from "../../kinds/kind.ts";
 import { type Claimed, claim, countByWorkspace, nothingClaimed, type Scan, type Share } from "../claim.ts";
 import { isFlowing } from "../holds.ts";
-import { lockedMs, lookAgainMs } from "../plan.ts";
+import { lockedMs } from "../plan.ts";
 import { readClock, type RunStore } from "../store.ts";
 import { setAsideUnavailable } from "../unavailable.ts";
 import { allWorkspaces, headStartMs, type LimitRow, lockLimits, spacingOf } from "./starts.ts";
@@ -15,6 +15,11 @@ import { allWorkspaces, headStartMs, type LimitRow, lockLimits, spacingOf } from
 const batch = 1000;
 /** A line is woken a moment before that is committed. */
 const overlapMs = 250;
+/**
+ * How long a line sleeps behind its runs in flight, unless their start or end wakes it. A process whose config lacks the limit,
+ * as during a deploy, wakes no line. There are no more such lines than runs in flight, so looking again costs little.
+ */
+const recountMs = 3000;
 
 /** Puts in line what has come due since `dueSince`, and returns the workspaces whose line may have been able to move since a time. */
 export async function scanLines(store: RunStore, kind: string, since: number, dueSince = 0): Promise<Scan> {
@@ -115,9 +120,7 @@ class Line implements Share {
     this.#room = Math.min(freeSlots, (spacing?.room(now) ?? Infinity) - offered);
     this.most = Math.max(Math.min(this.#room, each), 0);
     this.#whenFull = (offers) =>
-      spacing && offers < freeSlots && offered + offers === 0
-        ? spacing.firstFree(now) - headStartMs
-        : now + lookAgainMs;
+      spacing && offers < freeSlots && offered + offers === 0 ? spacing.firstFree(now) - headStartMs : now + recountMs;
     this.#now = now;
   }
 
@@ -163,7 +166,7 @@ export async function tidyLimits(store: RunStore): Promise<void> {
       "float8",
       (kind) => {
         const limit = kind.workspaceRateLimit;
-        return hasLimits(kind) ? lookAgainMs + (limit ? (1000 * limit.seconds) / limit.runs : 0) : 0;
+        return hasLimits(kind) ? recountMs + (limit ? (1000 * limit.seconds) / limit.runs : 0) : 0;
       },
     ],
   });
