@@ -1,6 +1,8 @@
+import { existsSync } from "node:fs";
 import type { Command } from "commander";
 import { invalidArgument, TenureError } from "../../libs/shared/errors.ts";
-import { openDeadLetters } from "../../sdk/for-cli.ts";
+import { needsNats, openDeadLetters } from "../../sdk/for-cli.ts";
+import { configPath, loadConfig } from "../../sdk/load-config.ts";
 import { actOnChosen } from "../../sdk/operator.ts";
 import { type ActionOptions, connectOperator, withSignature } from "../operator/shared.ts";
 import { integerOption, withExamples } from "../options.ts";
@@ -39,12 +41,7 @@ export function addDeadLetterCommands(program: Command): void {
       `tenure dead-letters ${action} --all`,
     ).action(async (named: number[], { all = false, json, ...signed }: ActionOptions & { all?: boolean }) => {
       if (all === named.length > 0) throw invalidArgument("sequence", "name some, or give --all, but not both");
-      await using letters = openDeadLetters(process.env);
-      await using operator = await connectOperator();
-      const chosen = all ? await Array.fromAsync(letters.list(), ({ sequence }) => sequence) : named;
-      const sequences = await actOnChosen(operator, { ...signed, action, sequences: chosen }, (each) =>
-        letters[action](each),
-      );
+      const sequences = (await usesNats()) ? await act(action, all ? "all" : named, signed) : [];
       if (json) printJson({ sequences });
       else console.log(`${done} ${count(sequences.length, "dead letter")}.`);
       const missing = named.filter((sequence) => !sequences.includes(sequence));
@@ -55,9 +52,22 @@ export function addDeadLetterCommands(program: Command): void {
   }
 }
 
+/** A NATS that is named is asked even if no kind streams now, since one may have left dead letters there. */
+async function usesNats(): Promise<boolean> {
+  const { env } = process;
+  return Boolean(env.TENURE_NATS_URL) || !existsSync(configPath(env)) || needsNats(await loadConfig(env));
+}
+
+async function act(action: "redrive" | "drop", which: number[] | "all", signed: ActionOptions): Promise<number[]> {
+  await using letters = openDeadLetters(process.env);
+  await using operator = await connectOperator();
+  const sequences = which === "all" ? await Array.fromAsync(letters.list(), ({ sequence }) => sequence) : which;
+  return await actOnChosen(operator, { ...signed, action, sequences }, (each) => letters[action](each));
+}
+
 async function list({ json }: { json?: boolean }): Promise<void> {
-  await using office = openDeadLetters(process.env);
-  const letters = await Array.fromAsync(office.list());
+  await using office = (await usesNats()) ? openDeadLetters(process.env) : undefined;
+  const letters = await Array.fromAsync(office?.list() ?? []);
   if (json) return printJson(letters);
   if (letters.length === 0) return console.log("No dead letters.");
   printTable(
