@@ -15,6 +15,7 @@ interface Wire {
 }
 
 interface QueryInternals extends pg.Submittable {
+  queryMode: string | undefined;
   prepare(wire: Wire): void;
   handleDataRow(message: unknown): void;
   handleCommandComplete(message: unknown, wire: Wire): void;
@@ -22,7 +23,11 @@ interface QueryInternals extends pg.Submittable {
 
 type Callback = (error: Error | null, result: pg.QueryResult) => void;
 const { prepareValue } = (pg as unknown as { utils: { prepareValue(value: unknown): unknown } }).utils;
-const Query = pg.Query as unknown as new (config: object, callback: Callback) => QueryInternals;
+const Query = pg.Query as unknown as new (
+  text: string,
+  values: Statement["values"],
+  callback: Callback,
+) => QueryInternals;
 
 /**
  * One statement, with others before and after it in the same round trip. Only its own result is kept. The server skips
@@ -35,7 +40,8 @@ export class Pipeline extends Query {
   readonly #after: readonly Statement[];
 
   constructor(before: readonly Statement[], statement: Statement, after: readonly Statement[], callback: Callback) {
-    super({ text: statement.text, values: statement.values, queryMode: "extended" }, callback);
+    super(statement.text, statement.values, callback);
+    this.queryMode = "extended";
     this.#before = before;
     this.#after = after;
   }

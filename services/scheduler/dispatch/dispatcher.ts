@@ -5,8 +5,10 @@ import { Alarm, listenForDue } from "./alarm.ts";
 import { countDue, type NextDue, nextDue } from "./due.ts";
 import { KindDispatcher, type Outlet } from "./kind-dispatcher.ts";
 
-const shortestPollMs = 25;
+/** A worker knows when a run of its own lets the next one go. A scheduler behind PgBouncer has to look. */
+const shortestPollMs = { stream: 25, direct: 250 };
 const longestPollMs = 1000;
+const longestDelayMs = 300;
 /** How long after its last claim `runUntilIdle` waits for a run to release its schedule. */
 const lingerMs = 3000;
 
@@ -22,6 +24,11 @@ export class Dispatcher {
   readonly #draining = new Map<string, Promise<void>>();
   #signal = AbortSignal.abort();
   #lastClaim = -Infinity;
+  /**
+   * How long it leaves due work to others. That grows while they keep getting there first, so twenty workers do not all
+   * search for one run. It ends with the first claim, as when the others have no more room.
+   */
+  #delayMs = 0;
 
   constructor(store: RunStore, outlets: readonly Outlet[]) {
     this.#store = store;
@@ -59,7 +66,7 @@ export class Dispatcher {
     if (dispatcher === undefined) return;
     dispatcher.rotation.addLast(workspaceId);
     dispatcher.alarm.wake();
-    this.#start(dispatcher);
+    this.#start(dispatcher, false);
   }
 
   /** True if another workspace has work of the kind that is due and unclaimed, as far as the last search knew. */
@@ -69,6 +76,8 @@ export class Dispatcher {
 
   async #watch(signal: AbortSignal, untilIdle: boolean): Promise<void> {
     const failures = new FailureLog(this.#store.log, "looking for due schedules");
+    const streams = this.#kinds.values().some(({ kind }) => kind.delivery === "stream");
+    const leastMs = shortestPollMs[streams ? "stream" : "direct"];
     this.#signal = signal;
     signal.addEventListener("abort", () => {
       for (const { alarm } of this.#kinds.values()) alarm.wake();
@@ -76,7 +85,7 @@ export class Dispatcher {
     });
     while (!signal.aborted) {
       // Work tends to follow work, and behind PgBouncer no notification says so.
-      let waitMs = Math.min(Math.max((performance.now() - this.#lastClaim) / 2, shortestPollMs), longestPollMs);
+      let waitMs = Math.min(Math.max((performance.now() - this.#lastClaim) / 2, leastMs), longestPollMs);
       try {
         waitMs = Math.min(waitMs, await this.#startDueKinds());
         failures.worked();
@@ -86,7 +95,9 @@ export class Dispatcher {
         failures.failed(error);
         waitMs = longestPollMs;
       }
-      await this.#alarm.wait(waitMs);
+      const restMs = Math.min(waitMs, this.#delayMs);
+      if (restMs > 0) await sleep(restMs, signal);
+      await this.#alarm.wait(waitMs - restMs);
     }
     await Promise.all(this.#draining.values());
   }
@@ -108,10 +119,10 @@ export class Dispatcher {
     for (const [index, dispatcher] of resting.entries()) {
       if (this.#draining.has(dispatcher.kind.name)) continue;
       const next = due[index] as NextDue;
-      const inMs = dispatcher.notice(next);
+      const inMs = dispatcher.notice(next, this.#delayMs);
       dispatcher.searchStart.note(Math.min(next.claimTime ?? Infinity, next.now), began, performance.now());
       if (inMs <= 0) {
-        this.#start(dispatcher);
+        this.#start(dispatcher, !next.isBreakerOpen);
       } else {
         dispatcher.lastPass = performance.now();
         soonest = Math.min(soonest, inMs);
@@ -120,19 +131,21 @@ export class Dispatcher {
     return soonest;
   }
 
-  #start(dispatcher: KindDispatcher): void {
+  /** `wasDue` says that work has been seen, so that finding none means that another process has it. */
+  #start(dispatcher: KindDispatcher, wasDue: boolean): void {
     const { name } = dispatcher.kind;
-    if (!this.#draining.has(name) && !this.#signal.aborted) this.#draining.set(name, this.#drain(dispatcher));
+    if (!this.#draining.has(name) && !this.#signal.aborted) this.#draining.set(name, this.#drain(dispatcher, wasDue));
   }
 
-  async #drain(dispatcher: KindDispatcher): Promise<void> {
+  async #drain(dispatcher: KindDispatcher, wasDue: boolean): Promise<void> {
     const failures = this.#failures.get(dispatcher.kind.name);
     try {
       const hasClaimed = await dispatcher.drain(this.#signal);
       failures?.worked();
       // What is due and could not be claimed is locked by a caller, or by another dispatcher.
       if (hasClaimed) this.#lastClaim = performance.now();
-      else await sleep(50, this.#signal);
+      else if (wasDue) await sleep(50, this.#signal);
+      if (wasDue) this.#delayMs = hasClaimed ? 0 : Math.min(2 * this.#delayMs + 100 * Math.random(), longestDelayMs);
     } catch (error) {
       failures?.failed(error);
       await sleep(longestPollMs, this.#signal);

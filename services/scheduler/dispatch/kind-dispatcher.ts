@@ -42,6 +42,8 @@ export class KindDispatcher {
   #nextFullScan = 0;
   #nextProbe = 0;
   #lastOffer = 0;
+  /** Claims in a row for which the rate limit had no room. */
+  #rateMisses = 0;
 
   constructor(store: RunStore, outlet: Outlet) {
     this.kind = outlet.kind;
@@ -51,13 +53,13 @@ export class KindDispatcher {
   }
 
   /** Takes note of the kind's state, between two calls of `drain`. Returns in how many milliseconds to call that. */
-  notice({ claimTime, wakeTime, isBreakerOpen, now }: NextDue): number {
+  notice({ claimTime, wakeTime, isBreakerOpen, now }: NextDue, delayMs: number): number {
     if (this.#isBreakerOpen && !isBreakerOpen) this.#store.log.info({ kind: this.kind.name }, "breaker closed");
     this.#isBreakerOpen = isBreakerOpen;
     if (isBreakerOpen) return this.#nextProbe - performance.now();
     // Lines outlast the limits that made them, until they have been emptied.
     this.#usesLines = hasLimits(this.kind) || wakeTime !== null;
-    const inMs = Math.min(claimTime ?? Infinity, wakeTime ?? Infinity) - now;
+    const inMs = Math.min(claimTime ?? Infinity, wakeTime ?? Infinity) + delayMs - now;
     if (inMs <= 0) this.#nextScan = this.#nextFullScan = 0;
     return inMs;
   }
@@ -148,6 +150,7 @@ export class KindDispatcher {
     reportPositions(this.#store, claimed.changes);
     for (const id of claimed.exhausted) this.rotation.remove(id);
     this.lastPass = performance.now();
+    this.#rateMisses = claimed.rateWaitMs === undefined ? 0 : this.#rateMisses + 1;
     if (claimed.offers.length > 0) this.#lastOffer = this.lastPass;
     return claimed;
   }
@@ -155,6 +158,8 @@ export class KindDispatcher {
   /** Under a rate limit. It still looks up each second, to put what has come due in line. */
   #pauseFor(rateWaitMs: number): number {
     const forConsumerMs = Math.min(Math.max((performance.now() - this.#lastOffer) / 2, 10), 200);
-    return Math.min(rateWaitMs || forConsumerMs, 1000);
+    // A worker that keeps finding the starts taken leaves them to the one that takes them.
+    const forOthersMs = this.kind.delivery === "direct" ? 2 * 3 ** Math.min(this.#rateMisses, 6) : 0;
+    return Math.min(Math.max(rateWaitMs || forConsumerMs, forOthersMs), 1000);
   }
 }

@@ -3,7 +3,7 @@ import type { Logger } from "../../../libs/shared/log.ts";
 import type { Shares } from "../../../libs/shared/shares.ts";
 import { sleep, within } from "../../../libs/shared/waiting.ts";
 import { hasRateLimit, type Kind, runsPerCall } from "../kinds/kind.ts";
-import { type Ending, handOver, interruption, unstarted } from "../runs/ending.ts";
+import { type Ending, interruption, unstarted } from "../runs/ending.ts";
 import type { StartTime } from "../runs/limits/starts.ts";
 import type { StartRequest } from "../runs/start.ts";
 import type { RunStore } from "../runs/store.ts";
@@ -34,7 +34,7 @@ export interface WorkerContext {
 export interface RunnerListener {
   /** It may have room for more. */
   onRoom(): void;
-  /** A run has ended that its schedule was waiting for, or has been handed over. */
+  /** A run has ended whose schedule may have more to do, or has been handed over. */
   onRelease(workspaceId: string): void;
   /** Whether a workspace other than this one has work due that this worker could claim. */
   hasOthersDue(workspaceId: string): boolean;
@@ -261,7 +261,7 @@ export class KindRunner {
       } catch (error) {
         this.#giveUpOn(run.grant.id, run.message, `the outcome could not be recorded: ${messageOf(error)}`);
       }
-      if (run.grant.watched || ending === handOver) this.#listener.onRelease(run.grant.workspaceId);
+      if (run.grant.watched || ending.type !== "succeeded") this.#listener.onRelease(run.grant.workspaceId);
     });
     for (const each of recording) await each;
     this.#unrecorded -= runs.length;
