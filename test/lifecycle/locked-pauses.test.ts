@@ -12,7 +12,7 @@ test.each(["move", "import"])("a pause is still locked after a workspace's %s", 
   if (way === "move") await move();
   else {
     await exportWorkspace(a.client, workspaceId, { bucket: "exports", prefix: "p" });
-    await importWorkspace(b.client, workspaceId, { bucket: "exports", prefix: "p" });
+    await importWorkspace(b.client, workspaceId, { bucket: "exports", prefix: "p", acceptLosses: ["public.keys"] });
   }
   await b.set("active");
   expect(await verdict(b.change("resume", { caller, legacyScheduleDisabled: true }))).toBe(

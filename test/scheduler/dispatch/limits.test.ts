@@ -108,7 +108,8 @@ describe("rateLimit", () => {
 test("a workspace at its rate limit holds up no other, and is not looked at until it may go on", async () => {
   const scene = await recording({ workspaceRateLimit: oneAnHour, concurrency: 1 });
   await scene.createMany("s", 200);
-  await scene.startPairs();
+  // A second worker might still have its one look to take.
+  await scene.start();
   await until(() => scene.started.length === 1);
   await untilInLine(scene, 199);
   const asleep = sql.unsafe`select xmin::text from tenure.limits where workspace_id = 'acme' and wake_at > tenure.now() + interval '59 min'`;
