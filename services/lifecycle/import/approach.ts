@@ -12,7 +12,7 @@ import { nameParts, sqlName } from "../catalog/names.ts";
 import { type Model, ownersOf } from "../participants/model.ts";
 import { obstacle, type Obstacle } from "../preflight/obstacles.ts";
 import { isSealed } from "../staging/purpose.ts";
-import { type DrawnSequence, type InsertFacts, type Reaction, readInsertFacts } from "./insert-facts.ts";
+import { type Computed, type DrawnSequence, type InsertFacts, type Reaction, readInsertFacts } from "./insert-facts.ts";
 import { isSideBySide, type Layout, type Load } from "./layout.ts";
 import type { ImportSettings } from "./settings.ts";
 import type { ImportChoices } from "./source.ts";
@@ -187,6 +187,18 @@ export function isHashable({ from, to, weakness }: ForeignKey): boolean {
   );
 }
 
+/** True if a scratch table has all that it reads, as the real one will. */
+export function canCompute({ load, known }: Approach, { columns }: Computed): boolean {
+  const { table, largeObjects } = load.binding;
+  const isWhole = table.columns.every((column) => load.columns.includes(column));
+  return columns.every((name) =>
+    known.some(
+      (column) =>
+        column.name === name && !largeObjects.includes(column) && (isWhole || column.filledBy !== "generated"),
+    ),
+  );
+}
+
 /** In words, what could stop the load and shows in no check. If there is any, all tables go in one transaction. */
 export function untried(setting: Setting, approach: Approach): string[] {
   const { layout } = setting;
@@ -196,6 +208,8 @@ export function untried(setting: Setting, approach: Approach): string[] {
   // A generated column is worked out afresh, perhaps from one that the copy lacks.
   const isSure = (name: string): boolean =>
     known.some((column) => column.name === name && (isWhole || column.filledBy !== "generated"));
+  const isUnforeseen = (name: string): boolean =>
+    !isSure(name) && table.columns.some((column) => column.name === name && column.filledBy === "generated");
   const isGiven = (column: Column): boolean => load.columns.includes(column);
   const isChecked = (key: ForeignKey): boolean => {
     const target = layout.loads.get(key.to.table);
@@ -213,9 +227,12 @@ export function untried(setting: Setting, approach: Approach): string[] {
   return [
     ...firing(approach).map(({ name }) => `the trigger ${name} on ${table.name}`),
     ...[
-      ...facts.uniqueIndexes.filter(({ operators }) => operators.length > 0),
+      ...facts.uniqueIndexes.filter(({ operators, columns }) => operators.length > 0 || columns.some(isUnforeseen)),
       ...facts.checks.filter(({ columns, readsOthers }) => readsOthers || !columns.every(isSure)),
     ].map(({ name }) => `the constraint ${name} on ${table.name}`),
+    ...facts.computed
+      .filter((each) => !canCompute(approach, each))
+      .map(({ kind, name }) => `the ${kind} ${name} of ${table.name}`),
     ...table.outgoing.filter((key) => key.weakness !== "NOT ENFORCED" && !isChecked(key)).map(describeKey),
     ...(table.kind === "partitioned" && partitionBoundsOf(approach) === null
       ? [`the partitions of ${table.name}`]

@@ -27,6 +27,7 @@ import {
   createScratch,
   digestScratch,
   removePresent,
+  tryComputed,
 } from "./scratch.ts";
 import { keysAhead, type SequenceKey, sequenceObstacles } from "./sequences.ts";
 import { shardObstacles } from "./shards.ts";
@@ -178,6 +179,7 @@ export async function checkPart(context: ImportContext, request: PartRequest): P
       const approach = (await approachesTo(tx, setting, load.cycle)).find((each) => each.load === load) as Approach;
       const scratch = await createScratch(tx, approach);
       await addPart(context, tx, scratch, part);
+      await tryComputed(tx, scratch, part);
 
       const digest = await digestScratch(tx, scratch);
       const sets = await keySets(tx, setting, scratch);

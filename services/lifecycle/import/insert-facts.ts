@@ -45,6 +45,16 @@ export interface Check {
   remake: string | null;
 }
 
+/** A generated column, or an index with an expression or a condition. Working it out for a row can fail. */
+export interface Computed {
+  kind: "column" | "index";
+  name: string;
+  /** All that it reads. An empty name stands for the row as a whole. */
+  columns: string[];
+  /** SQL: a column's definition, or a condition that works out all of an index's expressions. */
+  definition: string;
+}
+
 /** A sequence that an insert draws from. */
 export interface DrawnSequence {
   /** The column whose default draws from it. Empty if a trigger does. */
@@ -64,6 +74,7 @@ export interface InsertFacts {
   uniqueIndexes: UniqueIndex[];
   /** The table's own, those of its columns' domains that are NOT VALID, and a NOT NULL that is. */
   checks: Check[];
+  computed: Computed[];
   /** The names of its foreign keys that are NOT VALID. */
   unvalidatedKeys: string[];
   /** The columns whose default cannot be worked out in advance, or without an effect. */
@@ -136,6 +147,23 @@ const checks = sql.fragment`
   from pg_attribute join pg_constraint on contypid = atttypid
   where attrelid = t.oid and not attisdropped and contype = 'c' and not convalidated`;
 
+const computed = sql.fragment`
+  select json_build_object('kind', kind, 'name', name, 'definition', definition, 'columns', array(
+    select distinct coalesce(attname, '') from regexp_matches(tree, ':varattno (-?[0-9]+)', 'g') found (numbers)
+    left join pg_attribute on attrelid = t.oid and attnum = numbers[1]::int))
+  from (select 'column', attname, adbin::text,
+          format('%s generated always as (%s) stored %s', format_type(atttypid, atttypmod), pg_get_expr(adbin, t.oid),
+                 case when attnotnull then 'not null' end)
+        from pg_attribute join pg_attrdef on adrelid = attrelid and adnum = attnum
+        where attrelid = t.oid and attgenerated <> '' and not attisdropped
+        union all
+        select 'index', relname, concat(indexprs, indpred),
+          format('case when %s then num_nulls(%s) > 0 end',
+                 coalesce(pg_get_expr(indpred, t.oid), 'true'), coalesce(pg_get_expr(indexprs, t.oid), '1'))
+        from pg_index join pg_class c on c.oid = indexrelid
+        where indrelid = t.oid and indisready and (indexprs is not null or indpred is not null)) found (kind, name, tree, definition)
+  order by kind, name`;
+
 const volatileColumns = sql.fragment`
   select attname from pg_attribute left join pg_attrdef on adrelid = attrelid and adnum = attnum
   where attrelid = t.oid and not attisdropped and (attidentity <> '' or exists (${called(sql.fragment`adbin`)} and provolatile = 'v'))`;
@@ -191,6 +219,7 @@ export function readInsertFacts(tx: Transaction, tables: readonly Table[]): Prom
     select to_json(array(${reactions})) as reactions,
       to_json(array(${uniqueIndexes})) as "uniqueIndexes",
       to_json(array(${checks})) as checks,
+      to_json(array(${computed})) as computed,
       to_json(array(select conname from ${keys} and not convalidated)) as "unvalidatedKeys",
       to_json(array(${volatileColumns})) as "volatileColumns",
       ${partitionBounds} as "partitionBounds",

@@ -218,6 +218,10 @@ function explainLoadFailure({ table, all }: LoadRequest, triggers: readonly stri
   }
   if (error instanceof TenureError && /^(import_differs|workspace_has_rows|other_workspace)$/.test(error.reason))
     return failedPrecondition(error.reason, error.message + advice);
+  if (state.startsWith("22") || state === "54000") {
+    const message = `${outcome}, as a column or an index refused a value (SQLSTATE ${state}); the service's log has the error${advice}`;
+    return new TenureError("failed_precondition", "constraint_violated", message, { cause: error });
+  }
   if (!state.startsWith("23")) return error;
   const reason = state === "23505" ? "key_taken" : state === "23503" ? "missing_shared_row" : "constraint_violated";
   return failedPrecondition(reason, `${outcome}: ${messageOf(error)}${advice}`);

@@ -5,6 +5,7 @@ import { sql } from "slonik";
 import type { Transaction } from "../../../libs/shared/database/database.ts";
 import { sqlStateOf } from "../../../libs/shared/database/outage.ts";
 import { typed } from "../../../libs/shared/database/statements.ts";
+import { undone } from "../../../libs/shared/database/transactions.ts";
 import { failedPrecondition, messageOf } from "../../../libs/shared/errors.ts";
 import type { Column, Table } from "../catalog/catalog.ts";
 import { hasBuiltInOrder } from "../catalog/keyset.ts";
@@ -12,8 +13,9 @@ import { allOf, always, equals, field, list, other, row, source, type Sql, value
 import { countOf, tally } from "../catalog/tally.ts";
 import type { Binding } from "../participants/model.ts";
 import { belongs, inShard, isInOneShard, mayBeShared } from "../participants/ownership.ts";
-import type { Approach } from "./approach.ts";
+import { type Approach, canCompute } from "./approach.ts";
 import { type Digest, exactRow, selectDigest } from "./digest.ts";
+import { fromCatalog } from "./insert-facts.ts";
 import type { Load, SourcePart } from "./layout.ts";
 import { type ImportContext, invalidExport, readPart } from "./source.ts";
 
@@ -155,6 +157,26 @@ function refuseValue({ table, load, facts }: Scratch, part: SourcePart, error: u
     : messageOf(error).replace(/".*"/s, "...");
   const withValues = load.columns.some((column) => load.values.has(column)) ? ", with the values of --set," : "";
   throw invalidExport(`${part.key} has a record that${withValues} does not fit ${table.name}: ${said}`);
+}
+
+/** Works out the real table's generated columns and index expressions for the part, as its insert will. */
+export async function tryComputed(tx: Transaction, scratch: Scratch, part: SourcePart): Promise<void> {
+  const table = sql.identifier(scratch.table.path);
+  for (const { kind, name, definition } of scratch.facts.computed.filter((each) => canCompute(scratch, each))) {
+    const trial =
+      kind === "column"
+        ? sql.unsafe`alter table ${table} add tenure_computed ${fromCatalog(definition)}`
+        : sql.unsafe`select count(${fromCatalog(definition)}) from ${table}`;
+    await undone(tx, () => tx.query(trial)).catch((error: unknown) => {
+      const state = sqlStateOf(error) ?? "";
+      if (!/^(2[23]|54|P0)/.test(state)) throw error;
+      // The error's own words may quote the row.
+      const why = state === "23502" ? "it would be null" : `SQLSTATE ${state}`;
+      throw invalidExport(
+        `${part.key} has a record for which the ${kind} ${name} of ${scratch.table.name} cannot be worked out (${why}); change it, or drop it until the rows are in and mended`,
+      );
+    });
+  }
 }
 
 function namesOf(columns: readonly Column[]): Sql {
