@@ -43,9 +43,14 @@ export async function approachesTo(tx: Transaction, { choices }: Setting, loads:
     loads.map(({ binding }) => binding.table),
   );
   const gains = new Set(
-    loads.filter((_, at) => {
+    loads.filter(({ binding }, at) => {
       const { reactions, unvalidatedKeys } = all[at] as InsertFacts;
-      return reactions.some(({ firing }) => firing === "O") || (isSealed(choices) && unvalidatedKeys.length > 0);
+      const updates = choices.purpose === "backup" && binding.anonymous.size > 0 ? binding.table.updateTriggers : [];
+      return (
+        reactions.some(({ firing }) => firing === "O") ||
+        updates.length > 0 ||
+        (isSealed(choices) && unvalidatedKeys.length > 0)
+      );
     }),
   );
   const quiet = loads.filter(({ cycle }) => cycle.some((each) => gains.has(each)) && cycle.every(canBeQuiet));
@@ -92,8 +97,13 @@ export function admitsOrphans({ choices, layout }: Setting, { facts, isQuiet }: 
   return isQuiet && isSealed(choices) && !isSkipped && facts.unvalidatedKeys.includes(key.name);
 }
 
-/** True if the load gives back what an erasure has anonymised in the table. That is an update, with its triggers on. */
-export function revives({ choices, imports }: Setting, { binding, key, columns }: Load): boolean {
+export function firingOnUpdate({ load, facts, isQuiet }: Approach): readonly string[] {
+  return isQuiet ? facts.replicaUpdateTriggers : load.binding.table.updateTriggers;
+}
+
+/** True if the load gives back what an erasure has anonymised in the table. That is an update. */
+export function revives({ choices, imports }: Setting, approach: Approach): boolean {
+  const { binding, key, columns } = approach.load;
   const { table, anonymous } = binding;
   return (
     choices.purpose === "backup" &&
@@ -101,7 +111,7 @@ export function revives({ choices, imports }: Setting, { binding, key, columns }
     columns.some((column) => anonymous.has(column)) &&
     key.length > 0 &&
     !key.some((column) => anonymous.has(column)) &&
-    table.updateTriggers.every((name) => isAccepted(imports, table, name))
+    firingOnUpdate(approach).every((name) => isAccepted(imports, table, name))
   );
 }
 
@@ -237,7 +247,7 @@ export function untried(setting: Setting, approach: Approach): string[] {
     ...(table.kind === "partitioned" && partitionBoundsOf(approach) === null
       ? [`the partitions of ${table.name}`]
       : []),
-    ...(revives(setting, load) ? [`giving anonymised rows of ${table.name} their values back`] : []),
+    ...(revives(setting, approach) ? [`giving anonymised rows of ${table.name} their values back`] : []),
     ...(lacksOwners ? [`whether each row of ${table.name} has an owner`] : []),
   ];
 }

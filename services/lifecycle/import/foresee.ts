@@ -16,9 +16,18 @@ import { type Declarations, isAnonymized, isExported, type Model } from "../part
 import { obstacle, type Obstacle, runSearches, type Search } from "../preflight/obstacles.ts";
 import { isSealed, type Purpose } from "../staging/purpose.ts";
 import type { StepContext } from "../steps/step.ts";
-import { admitsOrphans, type Approach, approachesTo, revives, type Setting } from "./approach.ts";
+import {
+  admitsOrphans,
+  type Approach,
+  approachesTo,
+  canBeQuiet,
+  firingOnUpdate,
+  replicaGrant,
+  revives,
+  type Setting,
+} from "./approach.ts";
 import { schemaObstacles } from "./import.ts";
-import { filledLoads, layOut, type Load } from "./layout.ts";
+import { filledLoads, layOut } from "./layout.ts";
 import { breaksKey, explainOrphans, explainStrays, hits, isStray, targetOf } from "./row-checks.ts";
 import { cachedSequences, lastDrawn, type LastDrawn } from "./sequences.ts";
 import { breaksCheck, explainBrokenCheck, unvalidatedChecks } from "./unvalidated.ts";
@@ -117,19 +126,24 @@ async function foresee(
     loadObstacles: [
       ...schemaObstacles(setting, approaches),
       ...approaches.flatMap(cachedSequences),
-      ...filled.flatMap((load) => leftAnonymized(setting, load)),
+      ...approaches.flatMap((each) => leftAnonymized(setting, each)),
     ],
   };
 }
 
-function leftAnonymized(setting: Setting, load: Load): Obstacle[] {
+function leftAnonymized(setting: Setting, approach: Approach): Obstacle[] {
+  const { load, facts, isQuiet } = approach;
   const { table } = load.binding;
-  if (!isAnonymized(load.binding) || revives(setting, load)) return [];
-  const accepting = { ...setting, imports: { acceptTriggers: table.updateTriggers } };
-  const orAccept = revives(accepting, load)
-    ? `, or add ${table.updateTriggers.join(", ")} to the config's imports.acceptTriggers, and a restore updates them`
-    : "";
-  const message = `The rows that an erasure anonymises in ${table.name} would be in the way; delete them first, or keep them with --skip${orAccept}`;
+  if (!isAnonymized(load.binding) || revives(setting, approach)) return [];
+  const acceptTriggers = [...firingOnUpdate(approach)];
+  const mayBeSilenced = load.cycle.every(canBeQuiet) && revives(setting, { ...approach, isQuiet: true });
+  const mayAccept =
+    (isQuiet || facts.stampedColumns.length === 0) && revives({ ...setting, imports: { acceptTriggers } }, approach);
+  const remedy = mayBeSilenced
+    ? replicaGrant
+    : mayAccept && `add ${acceptTriggers.join(", ")} to the config's imports.acceptTriggers`;
+  const orUpdate = remedy ? `, or ${remedy}, and a restore updates them` : "";
+  const message = `The rows that an erasure anonymises in ${table.name} would be in the way; delete them first, or keep them with --skip${orUpdate}`;
   return [obstacle("workspace_has_rows", message)];
 }
 

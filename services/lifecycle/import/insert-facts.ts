@@ -71,6 +71,10 @@ export interface DrawnSequence {
 
 export interface InsertFacts {
   reactions: Reaction[];
+  /** The update triggers that fire even under `session_replication_role = replica`. */
+  replicaUpdateTriggers: string[];
+  /** The times that a trigger sets on an update, such as `updated_at`. */
+  stampedColumns: string[];
   uniqueIndexes: UniqueIndex[];
   /** The table's own, those of its columns' domains that are NOT VALID, and a NOT NULL that is. */
   checks: Check[];
@@ -110,6 +114,18 @@ const reactions = sql.fragment`
         select rulename, 'rule', ev_enabled, true from pg_rewrite
         where ev_class = t.oid and ev_type = '3' and ev_enabled <> 'D') found (name, kind, firing, alone)
   order by name`;
+
+const updateTriggers = sql.fragment`
+  pg_trigger where tgrelid = any (family) and not tgisinternal and tgtype & 16 > 0 and tgenabled <> 'D'`;
+
+// A trigger's function assigns to such a column, or is given its name, as moddatetime is.
+const assignment = String.raw`(?:;|\m(?:begin|then|else))(?:\s|--[^\n]*\n)*new\."?(\w+)"?\s*:?=`;
+const stampedColumns = sql.fragment`
+  select attname from pg_attribute
+  where attrelid = t.oid and atttypid in ('timestamp'::regtype, 'timestamptz'::regtype) and exists (
+    select from ${updateTriggers} and tgtype & 3 = 3 and (
+      tgargs = convert_to(attname, 'UTF8') || decode('00', 'hex') or lower(attname) in (
+        select lower(names[1]) from regexp_matches(pg_get_functiondef(tgfoid), ${assignment}::text, 'gi') found (names))))`;
 
 const uniqueIndexes = sql.fragment`
   select json_build_object(
@@ -217,6 +233,8 @@ export function readInsertFacts(tx: Transaction, tables: readonly Table[]): Prom
   const keys = sql.fragment`pg_constraint where conrelid = any (family) and contype = 'f' and conparentid = 0`;
   return tx.any(typed<InsertFacts>`
     select to_json(array(${reactions})) as reactions,
+      to_json(array(select distinct tgname from ${updateTriggers} and tgenabled <> 'O')) as "replicaUpdateTriggers",
+      to_json(array(${stampedColumns})) as "stampedColumns",
       to_json(array(${uniqueIndexes})) as "uniqueIndexes",
       to_json(array(${checks})) as checks,
       to_json(array(${computed})) as computed,

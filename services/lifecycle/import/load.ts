@@ -13,11 +13,19 @@ import { type Obstacle, refuseObstacles, runSearches } from "../preflight/obstac
 import { isInFunction } from "../steps/database-refusal.ts";
 import { pinSettings } from "../steps/step.ts";
 import { withRevival } from "./anonymized.ts";
-import { type Approach, approachesTo, firing, replicaGrant, revives, type Setting } from "./approach.ts";
+import {
+  type Approach,
+  approachesTo,
+  firing,
+  firingOnUpdate,
+  replicaGrant,
+  revives,
+  type Setting,
+} from "./approach.ts";
 import { addDigests, type Digest, digestOurs } from "./digest.ts";
 import { begin, moveObstacles, type PartRequest, requirePart, schemaObstacles } from "./import.ts";
 import { filledLoads, isLoadedWhole, isSideBySide, type Load, type SourcePart } from "./layout.ts";
-import { insertQuietly } from "./quiet-insert.ts";
+import { writeQuietly } from "./quiet-insert.ts";
 import { foreignSearch, isSelfEvident, needsLaterRows, ownershipSearches, removeKept } from "./row-checks.ts";
 import {
   addPart,
@@ -77,7 +85,7 @@ export async function loadPart(context: ImportContext, request: LoadRequest): Pr
         const { table } = each.load.binding;
         const names = [
           ...firing(each).map(({ name }) => name),
-          ...(revives(setting, each.load) ? table.updateTriggers : []),
+          ...(revives(setting, each) ? firingOnUpdate(each) : []),
         ];
         return names.map((name) => `${name} on ${table.name}`);
       });
@@ -156,7 +164,7 @@ async function loadFrom(step: Step, load: Load, first: number): Promise<Omit<Loa
   const scratches = await gather(step, load, first);
   const strays = scratches.flatMap((each) => ownershipSearches(setting, each, scratches));
   refuse(await runSearches(tx, model, strays));
-  const rows = await withRevival(tx, setting, scratches, () => insertNew(step, scratches));
+  const rows = await withRevival(tx, setting, scratches, refuse, () => insertNew(step, scratches));
   const byOthers = scratches.filter((each) => !isSelfEvident(each.load.binding));
   refuse(
     await runSearches(
@@ -180,7 +188,7 @@ async function insertNew({ tx, setting, refuse }: Step, scratches: readonly Scra
   return withChecksLifted(tx, setting, scratches, async () => {
     if (scratches.some(({ load }) => load.binding.table.sharding)) return insertInTurn(tx, setting, scratches);
     if (!scratches[0]?.isQuiet) return insertAll(tx, scratches);
-    const { rows, obstacles } = await insertQuietly(tx, setting, scratches);
+    const { rows, obstacles } = await writeQuietly(tx, setting, scratches, () => insertAll(tx, scratches));
     refuse(obstacles);
     return rows;
   });

@@ -11,16 +11,17 @@ import { type Obstacle, runSearches, type Search } from "../preflight/obstacles.
 import { admitsOrphans, needsLock, type Setting } from "./approach.ts";
 import { collisionSearch } from "./collisions.ts";
 import { breaksKey, explainMissing } from "./row-checks.ts";
-import { insertAll, isKnown, type Scratch } from "./scratch.ts";
+import { isKnown, type Scratch } from "./scratch.ts";
 
-/** Roll back if there is any obstacle. */
-export async function insertQuietly(
+/** `write` puts the scratch rows in the real tables. Roll back if there is any obstacle. */
+export async function writeQuietly(
   tx: Transaction,
   setting: Setting,
   scratches: readonly Scratch[],
+  write: () => Promise<number>,
 ): Promise<{ rows: number; obstacles: Obstacle[] }> {
   await tx.query(sql.unsafe`set local session_replication_role = replica`);
-  const rows = await insertAll(tx, scratches);
+  const rows = await write();
   await tx.query(sql.unsafe`set local session_replication_role to default`);
 
   const obstacles: Obstacle[] = [];
