@@ -200,6 +200,11 @@ describe.each(Object.entries({ ...clients, "Prisma 7": prisma7.open }))("%s", as
       expect([done.status, await notes()]).toEqual(["failed", []]);
     });
 
+    test("when it sends a ROLLBACK of its own", async () => {
+      const done = await attempt((tx) => adapter.queryable(tx).query("rollback", []));
+      expect([done.status, done.outcomeCode, await notes()]).toEqual(["failed", "transaction_ended", []]);
+    });
+
     test("when COMMIT itself fails", async () => {
       const done = await attempt((tx) => insert(tx, "fails at commit"));
       expect([done.status, await notes()]).toEqual(["failed", []]);

@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { EventEmitter } from "node:events";
+import type pg from "pg";
 import type { DatabaseTransactionConnection } from "slonik";
 import { messageOf } from "../errors.ts";
 import { Pipeline, type Statement } from "./pipeline.ts";
@@ -11,6 +12,9 @@ type Transaction = DatabaseTransactionConnection;
 /** The statement that was to end a transaction failed, and not one of its own. */
 export class ClosingFailed extends Error {}
 
+/** The work ended the transaction that it was given, so what it wrote cannot commit together with what was to follow. */
+export class TransactionEnded extends Error {}
+
 /** How a transaction opens and closes. */
 export interface Frame {
   /** BEGIN, and the settings that follow it. The last is the limit on idling, which a single round trip can do without. */
@@ -21,6 +25,8 @@ export interface Frame {
 
 const commit: Statement = { text: "commit" };
 const none: readonly Statement[] = [];
+/** PostgreSQL answers this with the same tag as a rollback of the whole transaction. */
+const toSavepoint = /\brollback\s+(work\s+|transaction\s+)?to\b/i;
 
 /**
  * One try at a transaction, in as few round trips as can be. BEGIN goes with the first statement, and COMMIT with the
@@ -33,6 +39,7 @@ export class OpenTransaction {
   #held: (PromiseWithResolvers<Result> & { statement: Statement }) | undefined;
   #mayHold = true;
   #begun = false;
+  #isRolledBack = false;
   /** The last statement that is still under way. A connection takes one at a time. */
   #last: Promise<unknown> | undefined;
 
@@ -78,7 +85,13 @@ export class OpenTransaction {
     return result;
   }
 
+  /** After a ROLLBACK of the work's own, each statement would commit by itself. */
+  #requireOpen(): void {
+    if (this.#isRolledBack) throw new TransactionEnded("The transaction was rolled back by its own work");
+  }
+
   #closing(): Statement[] {
+    this.#requireOpen();
     const closing = this.#frame.closing();
     return closing === undefined ? [commit] : [closing, commit];
   }
@@ -132,7 +145,10 @@ export class OpenTransaction {
       return this.#held.promise;
     }
     this.#sendHeld();
-    return this.#inTurn(() => (this.#begun ? this.#send(none, statement, none) : this.#begin(statement, none)));
+    return this.#inTurn(async () => {
+      this.#requireOpen();
+      return this.#begun ? this.#send(none, statement, none) : this.#begin(statement, none);
+    });
   }
 
   #sendHeld(): void {
@@ -152,6 +168,7 @@ export class OpenTransaction {
   }
 
   async #open(): Promise<void> {
+    this.#requireOpen();
     if (this.#begun) return;
     this.#begun = true;
     await this.#send(none, { text: this.#frame.opening.map(({ text }) => text).join("; ") }, none).catch(
@@ -170,7 +187,11 @@ export class OpenTransaction {
     closingAt = 1,
   ): Promise<Result> {
     const loan = this.#loan;
-    if (before.length + after.length === 0) return runOn(loan, statement);
+    if (before.length + after.length === 0) {
+      return runOn(loan, statement, ({ command }) => {
+        if (command === "ROLLBACK" && !toSavepoint.test(statement.text)) this.#isRolledBack = true;
+      });
+    }
     return new Promise((resolve, reject) => {
       const pipeline: Pipeline = new Pipeline(before, statement, after, (failure, answer) => {
         if (!failure) return resolve(toResult(answer));
@@ -196,12 +217,17 @@ export class OpenTransaction {
   }
 }
 
-/** One statement, by itself. */
-export function runOn(loan: Loan, { text, values }: Statement): Promise<Result> {
+/** One statement, by itself. Its text may hold several, and `onAnswer` hears of each. */
+export function runOn(
+  loan: Loan,
+  { text, values }: Statement,
+  onAnswer?: (answer: pg.QueryResult) => void,
+): Promise<Result> {
   return new Promise((resolve, reject) => {
     loan.client.query(text, (values ?? []) as unknown[], (error, answer) => {
-      if (error) reject(loan.explain(error));
-      else resolve(toResult(answer));
+      if (error) return reject(loan.explain(error));
+      if (onAnswer) [answer].flat().forEach(onAnswer);
+      resolve(toResult(answer));
     });
   });
 }

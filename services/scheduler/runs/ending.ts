@@ -45,6 +45,11 @@ export function stepsChanged(detail: string): Ending {
   };
 }
 
+/** The handler ended a transaction that was Tenure's to end. Another attempt might repeat a write, so the run fails at once. */
+export function transactionEnded(detail: string): Ending {
+  return { ...fault(detail), code: "transaction_ended" };
+}
+
 export function refusal(code: unknown, message: unknown): Ending {
   return {
     type: "refused",

@@ -96,7 +96,7 @@ export async function settleLeftovers(store: RunStore): Promise<void> {
 
 /** It is no sign of an outage, and waiting does not cure it. */
 function needsOperator({ ending, code }: EndedRun): boolean {
-  return ending === "fault" && code === "steps_changed";
+  return ending === "fault" && (code === "steps_changed" || code === "transaction_ended");
 }
 
 /** A fault during an outage costs the run nothing. The breaker keeps it from starting again at once. */

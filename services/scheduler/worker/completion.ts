@@ -1,11 +1,19 @@
+import { randomUUID } from "node:crypto";
+import { sql } from "slonik";
 import type { Transaction, UserAccess } from "../../../libs/shared/database/database.ts";
-import { ClosingFailed } from "../../../libs/shared/database/open-transaction.ts";
+import { ClosingFailed, TransactionEnded } from "../../../libs/shared/database/open-transaction.ts";
 import { sqlStateOf } from "../../../libs/shared/database/outage.ts";
 import type { Statement } from "../../../libs/shared/database/pipeline.ts";
-import type { Adapter, Queryable } from "../../../libs/shared/database/queryable.ts";
+import {
+  type Adapter,
+  type Queryable,
+  queryJson,
+  type TextQueryable,
+} from "../../../libs/shared/database/queryable.ts";
 import { type Checkpoint, closingStep, completeStep } from "../runs/checkpoints.ts";
-import type { Ending } from "../runs/ending.ts";
+import { type Ending, transactionEnded } from "../runs/ending.ts";
 import { completeRun, completing, type Lease } from "../runs/leases.ts";
+import { Stop } from "./handler-steps.ts";
 
 const tries = 3;
 /** `lock_not_available`, a deadlock, and `serialization_failure`, when the row has changed since a handler's own snapshot. */
@@ -158,6 +166,8 @@ async function despiteConflicts<T>(transact: () => Promise<T>, onFailure?: () =>
       return await transact();
     } catch (thrown) {
       onFailure?.();
+      if (thrown instanceof TransactionEnded)
+        throw new Stop(transactionEnded(`${thrown.message}. Leave COMMIT and ROLLBACK to Tenure; throw to roll back`));
       const error = thrown instanceof ClosingFailed ? explain(thrown.cause) : thrown;
       if (!(error instanceof RunBusy) || tried === tries) throw error;
     }
@@ -173,15 +183,34 @@ async function closedWith<Tx, T>(
   let closed: { result: Awaited<T> } | undefined;
   await adapter.transaction(async (tx) => {
     closed = undefined;
+    const requireNoRollback = await mark(adapter.queryable(tx));
     const result = await work(tx);
+    await requireNoRollback();
     await close(adapter.queryable(tx), result).catch((cause: unknown) => {
       throw explain(cause);
     });
     closed = { result };
   });
   if (closed === undefined)
-    throw new Error("The adapter's transaction resolved although its work did not; it must rethrow");
+    throw new TransactionEnded("The adapter's transaction resolved although its work did not, and may have committed");
   return closed.result;
+}
+
+/**
+ * Marks a transaction with a setting, which a rollback undoes. The check that it returns clears the mark. It is not SET LOCAL,
+ * because writes that a stray COMMIT has kept must still get their checkpoint, and not a query, which would rule out SET TRANSACTION.
+ */
+async function mark(tx: TextQueryable): Promise<() => Promise<void>> {
+  const id = randomUUID();
+  await tx.query(`set tenure.mark = '${id}'`, []);
+  return async () => {
+    const found = await queryJson(
+      tx,
+      sql.fragment`
+        select 'null' || set_config('tenure.mark', '', false) as json where current_setting('tenure.mark', true) = ${id}::text`,
+    );
+    if (found.length === 0) throw new TransactionEnded("The transaction was rolled back by its own work");
+  };
 }
 
 /** Fails a transaction of the handler's own, by a lease that no run has, so that catching our error cannot commit it. */
