@@ -217,7 +217,7 @@ describe("one schedule", () => {
       await button(page, verb).click();
       await page.getByLabel("Why?").fill(`${verb} for the audit`);
       await button(dialog(page), verb).dblclick();
-      await see(timeline, `${verb}d by ada`);
+      await see(timeline, verb === "Pause" ? "Paused and locked by ada" : "Resumed by ada");
       await see(timeline, `${verb} for the audit`);
     }
 
