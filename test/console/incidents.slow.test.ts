@@ -23,7 +23,7 @@ function pay({ workspaceId, payload }: Run<any>) {
 
 const once = { maxAttempts: 1, breaker: false };
 const site = await openSite({
-  billing: { ...once, handler: pay },
+  billing: { ...once, delivery: "stream", handler: pay },
   payouts: { ...once, handler: pay },
   broken: { backoffSeconds: 3000, handler: () => Promise.reject(new TypeError("x is not a function")) },
   digest: { handler: () => Promise.reject(new Refusal("no_recipients", "Nobody is subscribed")) },

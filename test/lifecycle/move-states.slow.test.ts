@@ -116,7 +116,9 @@ test("the caller's word that the target never ran counts only if the target cann
   await expect(cancel(true)).rejects.toMatchObject(refusal("move_conflict", "is active"));
   expect(await a.kinds()).toEqual(["fenced bill"]);
 
-  await b.erase();
+  // It has never been used, so the source may still need what its hooks would delete.
+  await expect(b.erase()).rejects.toThrow("--copy");
+  await b.erase({ copy: "only" });
   expect(hooked.splice(0)).toHaveLength(1);
   await expect(cancel(false)).rejects.toMatchObject(refusal("move_conflict", "add --target-never-ran"));
   expect([await cancel(true), await a.kinds()]).toEqual([{ cancelled: true }, ["bill"]]);

@@ -76,6 +76,22 @@ test("slow handlers are shared out one to a workspace, and no more is claimed th
   await scene.idle();
 });
 
+test("a worker that is stopping lets its handler finish, and claims no more for the slot that this frees", async () => {
+  const [started, release] = [Promise.withResolvers<void>(), Promise.withResolvers<void>()];
+  const scene = await setScene({ job: { concurrency: 1, handler: () => (started.resolve(), release.promise) } });
+  await scene.createMany("s", 2);
+  const worker = await scene.startWorker({ TENURE_WORKER_DRAIN_SECONDS: "600" });
+  await started.promise;
+  const stopped = worker.stop();
+  await scene.create("late");
+  release.resolve();
+  await stopped;
+  expect([await scene.rows(sql.unsafe`select status from tenure.runs`), await scene.openRuns()]).toEqual([
+    [{ status: "succeeded" }],
+    [],
+  ]);
+});
+
 test("a run that was left on offer when its kind streamed is taken back, and runs", async () => {
   const scene = await setScene({ job: { handler: write, maxAttempts: 1 } });
   await scene.create("s");

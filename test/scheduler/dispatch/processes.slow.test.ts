@@ -4,7 +4,7 @@ import { dispatchOnce, sql } from "../../../sdk/index.ts";
 import { runTenure, spawnTenure } from "../../support/process.ts";
 import { startProxy } from "../../support/proxy.ts";
 import { until } from "../../support/wait.ts";
-import { at, hourly, type Scene, setScene, write } from "./support/scene.ts";
+import { at, hourly, type Scene, setScene, setStreamScene, write } from "./support/scene.ts";
 
 const TENURE_CONFIG = fileURLToPath(new URL("fixtures/tenure.config.ts", import.meta.url));
 const kinds = { job: { maxAttempts: 1, handler: write } };
@@ -40,10 +40,10 @@ test("a handler that kills its process ends as failed, and the runs beside it su
 
 describe("on SIGTERM a worker", () => {
   test("lets its handlers finish, and starts no more", async () => {
-    const scene = await setScene(kinds);
+    const scene = await setStreamScene(kinds);
     await scene.create("held");
     await scene.startScheduler();
-    const worker = spawnWorker(scene, { TENURE_WORKER_DRAIN_SECONDS: "600" });
+    const worker = spawnWorker(scene, { DELIVERY: "stream", TENURE_WORKER_DRAIN_SECONDS: "600" });
     await worker.waitFor("started held");
     const pulls = () =>
       scene.broker.use(async ({ manager }) => (await manager.consumers.info(scene.stream, "job")).num_waiting);
@@ -75,7 +75,7 @@ describe("on SIGTERM a worker", () => {
   });
 
   test("gives back a run whose lease it was still asking for", async () => {
-    const scene = await setScene({ job: { handler: () => new Promise(() => {}) } });
+    const scene = await setStreamScene({ job: { handler: () => new Promise(() => {}) } });
     await scene.create("s");
     const offers = await scene.claim();
     const [worker] = await Promise.all([scene.startWorker(), scene.queue.prepare(["job"])]);
@@ -96,10 +96,10 @@ describe("on SIGTERM a worker", () => {
 
 describe("tenure dispatch", () => {
   const dispatch = (scene: Scene, settings = {}) =>
-    runTenure(["dispatch"], { env: { ...scene.env, TENURE_CONFIG, ...settings } });
+    runTenure(["dispatch"], { env: { ...scene.env, TENURE_CONFIG, DELIVERY: "stream", ...settings } });
 
   test("offers what is due, recovers what was lost, and exits", async () => {
-    const scene = await setScene(kinds);
+    const scene = await setStreamScene(kinds);
     await scene.create("abandoned");
     await scene.lease((await scene.claim())[0]!);
     await scene.create("unpublished");
@@ -110,14 +110,13 @@ describe("tenure dispatch", () => {
 
     const { code, stdout } = await dispatch(scene);
     expect(code).toBe(0);
-    // A worker takes the later runs of the overdue schedule by itself, unless the dispatcher has that locked.
-    expect(stdout).toMatch(/Runs offered: [345]\. Schedules still due: 0\./);
+    expect(stdout).toMatch(/Runs offered: 5\. Schedules still due: 0\./);
     await scene.idle();
     expect((await scene.effects()).sort()).toEqual(["abandoned", "overdue", "overdue", "overdue", "unpublished"]);
   });
 
   test("reports what remains when it has to stop", async () => {
-    const scene = await setScene(kinds);
+    const scene = await setStreamScene(kinds);
     await scene.createMany("s", 50);
     await scene.queue.prepare(["job"]);
     const stop = new AbortController();
@@ -132,7 +131,7 @@ describe("tenure dispatch", () => {
   });
 
   test("fails, and claims nothing, while NATS is down", async () => {
-    const scene = await setScene(kinds);
+    const scene = await setStreamScene(kinds);
     await scene.create("s");
     const proxy = await startProxy(scene.env.TENURE_NATS_URL);
     proxy.refuse();
