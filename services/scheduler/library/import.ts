@@ -35,6 +35,7 @@ import { toSchedule } from "./read.ts";
 import { requireKindConsent } from "./resume.ts";
 import {
   afterRuleChanges,
+  rulesOfOriginal,
   countOwed,
   lastRunUnclear,
   requireNoChoice,
@@ -113,7 +114,10 @@ export async function importBatch(
       if (stored === undefined) requireNoDefault(defaultOf({ workspaceId: workspace.id, kind: line.kind }));
       const isEdited = stored?.pauseReason === "imported" && stored.version > 1;
       const earlier = isEdited
-        ? await selectEarlierRules(db, stored, 0, [stored.calendarDays, ...context.calendars.values()])
+        ? rulesOfOriginal(
+            stored,
+            await selectEarlierRules(db, stored, 0, [stored.calendarDays, ...context.calendars.values()]),
+          )
         : [];
       const enable = options.enable && stored?.pauseLocked !== true;
       const step = await planLine(context, { workspace, now, stored, earlier, deleted, enable }, line);

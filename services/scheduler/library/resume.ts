@@ -24,7 +24,7 @@ import { authorOf, type Noted, requirePastRun, timeSchema } from "./input.ts";
 import { type Locked, lockForChange } from "./lock.ts";
 import { requireUnlocked } from "./permissions.ts";
 import { readSchedule, toSchedule } from "./read.ts";
-import { afterRuleChanges, requireTakeover } from "./takeover.ts";
+import { afterRuleChanges, requireTakeover, rulesOfOriginal } from "./takeover.ts";
 
 export interface ResumeRequest extends ScheduleScope, Noted {
   /** The caller's word that the schedule which an import replaces is off. */
@@ -92,7 +92,12 @@ export async function resumeSchedule(context: LibraryContext, tx: Queryable, req
   const calendars = [schedule.calendarDays, ...context.calendars.values()];
   const earlier = schedule.pauseReason === "imported" ? await selectEarlierRules(tx, schedule, 0, calendars) : [];
   const lastRunTime = await compute(workspace.id, () => lastRunOf(locked, earlier, asked.lastRunTime?.getTime()));
-  const { warnings: ofRules, ...resuming } = await takingOver(locked, earlier, lastRunTime);
+  const { warnings: ofRules, ...resuming } = await takingOver(
+    locked,
+    earlier,
+    lastRunTime,
+    asked.lastRunTime?.getTime(),
+  );
   if (asked.lastRunTime) {
     requireTakeover(resuming, asked.lastRunTime.getTime(), { now, catchUp: asked.catchUp || asked.skipOverdue });
   }
@@ -125,10 +130,11 @@ async function takingOver(
   { schedule, now }: Locked,
   earlier: readonly EarlierRule[],
   lastRunTime: number | undefined,
+  given: number | undefined,
 ): Promise<StoredSchedule & { warnings: Warning[] }> {
   if (lastRunTime === undefined) return { ...schedule, warnings: [] };
   const known = { ...schedule, prunedThroughTime: lastRunTime, warnings: [] };
-  return compute(schedule.workspaceId, () => afterRuleChanges(known, earlier, now));
+  return compute(schedule.workspaceId, () => afterRuleChanges(known, rulesOfOriginal(schedule, earlier), now, given));
 }
 
 /** For a locked schedule whose failures were part of an outage of its kind: the paused time is owed, whatever else was in the streak. */

@@ -98,30 +98,48 @@ export function goingOnFrom<Row extends Draft>(
   };
 }
 
+/** A rule that can have made no run after `untilTime`, if it has one. */
+type PastRule = Timing & { untilTime?: number };
+
+/** The original of a restored schedule had left a rule that was replaced before the wait began. It knows of no later edit. */
+export function rulesOfOriginal(
+  { lastPauseTime }: Pick<StoredSchedule, "lastPauseTime">,
+  earlier: readonly (Timing & { replacedTime: number })[],
+): PastRule[] {
+  return earlier.map((rule) =>
+    rule.replacedTime < (lastPauseTime ?? 0) ? { ...rule, untilTime: rule.replacedTime } : rule,
+  );
+}
+
 /**
  * The rule of an import may have been changed while it waited, to correct it or because the customer wants another day. The
- * old scheduler's last run was by whichever of its rules has the latest occurrence by then.
+ * old scheduler's last run was by whichever of its rules has the latest occurrence by then. Only the time that was `given` is open
+ * to doubt, and not a later one that the schedule has accounted for.
  */
 export function afterRuleChanges<Row extends Draft>(
   schedule: Warned<Row>,
-  earlier: readonly Timing[],
+  earlier: readonly PastRule[],
   now: number,
+  given?: number,
 ): Warned<Row> {
   const lastRunTime = schedule.prunedThroughTime;
   if (lastRunTime === null || schedule.onceTime !== null || earlier.length === 0) return schedule;
-  for (const rule of isOnOccurrence(schedule, lastRunTime) ? [] : earlier) {
-    const unclear = readableOccurrences(rule) && unclearRun({ ...rule, carryover: null }, lastRunTime, now);
-    if (unclear) throw lastRunUnclear(lastRunTime, unclear);
+  const claimed = given ?? lastRunTime;
+  for (const rule of isOnOccurrence(schedule, claimed) ? [] : earlier) {
+    if (claimed >= (rule.untilTime ?? Infinity)) continue;
+    const unclear = readableOccurrences(rule) && unclearRun({ ...rule, carryover: null }, claimed, now);
+    if (unclear) throw lastRunUnclear(claimed, unclear);
   }
   const last = lastRunAmong([schedule, ...earlier], lastRunTime);
   return last ? goingOnFrom(schedule, last) : schedule;
 }
 
 /** The latest occurrence by a time of any of these rules, which are newest first. If several have it, it is the oldest's. */
-export function lastRunAmong(rules: readonly Timing[], time: number): LastRun | undefined {
+export function lastRunAmong(rules: readonly PastRule[], time: number): LastRun | undefined {
   const runs = rules.toReversed().flatMap((rule) => {
     const timing = { ...timingIn(rule), carryover: null };
-    const last = timing.onceTime === null ? readableOccurrences(timing)?.previous(time + 1) : undefined;
+    const through = Math.min(time, rule.untilTime ?? Infinity);
+    const last = timing.onceTime === null ? readableOccurrences(timing)?.previous(through + 1) : undefined;
     return last ? [{ ...last, timing }] : [];
   });
   return runs.sort((one, other) => other.time - one.time)[0];
