@@ -21,6 +21,8 @@ export interface Outlet {
 
 /** With the longest gap that a breaker leaves between probes, this stays within 30 seconds. */
 const longestProbeWaitMs = 4000;
+/** Work is stamped as due a moment before that is committed, so each search goes back over the end of the last. */
+const overlapMs = 250;
 
 /** Claims one kind's due schedules for as long as its outlet has room. Each kind has its own, so none holds up another. */
 export class KindDispatcher {
@@ -113,8 +115,8 @@ export class KindDispatcher {
     const full = began >= this.#nextFullScan;
     const start = this.searchStart.at(began);
     const { ids, firstTime, now } = this.#usesLines
-      ? await scanLines(this.#store, this.kind.name, full ? 0 : this.#scannedTo, start)
-      : await dueWorkspaces(this.#store.db, this.kind.name, full ? start : this.#scannedTo);
+      ? await scanLines(this.#store, this.kind.name, full ? 0 : this.#scannedTo - overlapMs, start)
+      : await dueWorkspaces(this.#store.db, this.kind.name, full ? start : this.#scannedTo - overlapMs);
     const ended = performance.now();
     this.rotation.add(ids);
     this.#scannedTo = now;

@@ -4,7 +4,7 @@ import type { SkippedRange } from "../schedules/range.ts";
 import { type Occurrences, previousTimeOf } from "../schedules/timing.ts";
 
 /** What waits for a run is released when the run is settled. This is for a run that was deleted instead. */
-export const lookAgainMs = 30_000;
+const lookAgainMs = 30_000;
 /** For what waits for a row that somebody else has locked. */
 export const lockedMs = 250;
 

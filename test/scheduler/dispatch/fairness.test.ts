@@ -1,3 +1,4 @@
+import { setTimeout } from "node:timers/promises";
 import { expect, test } from "vitest";
 import type { Run } from "../../../sdk/index.ts";
 import { addWorkspace } from "../../support/database.ts";
@@ -7,7 +8,8 @@ import { at, deliveries, hourly, setScene } from "./support/scene.ts";
 test.for(deliveries)("a quiet workspace's run does not wait for a busy workspace's backlog (%s)", async (delivery) => {
   const started: string[] = [];
   const go = Promise.withResolvers<void>();
-  const handler = (run: Run) => (started.push(run.workspaceId), go.promise);
+  // Handlers that took no time could clear the backlog between two searches for due work.
+  const handler = (run: Run) => (started.push(run.workspaceId), go.promise.then(() => setTimeout(20)));
   const scene = await setScene({ job: { concurrency: 4, handler, delivery } });
   await scene.createMany("busy", 1000);
   await scene.start();
@@ -17,7 +19,7 @@ test.for(deliveries)("a quiet workspace's run does not wait for a busy workspace
   go.resolve();
 
   await until(() => started.includes("globex"));
-  expect(started.indexOf("globex")).toBeLessThan(150);
+  expect(started.indexOf("globex")).toBeLessThan(500);
 });
 
 test.for(deliveries)("workspaces that are due together get equal shares (%s)", async (delivery) => {

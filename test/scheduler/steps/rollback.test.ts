@@ -26,7 +26,8 @@ test("work that rolls back its own transaction fails its run at once, and saves 
   const scene = await setScene({
     job: { backoffSeconds: 0.01, breaker: false, concurrency: 1, handler: (run) => cases.get(run.scheduleId)![0](run) },
   });
-  const pool = new pg.Pool({ connectionString: scene.env.TENURE_DATABASE_URL });
+  // Not through PgBouncer, where a stray COMMIT may change the session, and the run then fails as after a rollback.
+  const pool = new pg.Pool({ connectionString: scene.database.adminUrl });
   const knex = Knex({ client: "pg", connection: scene.env.TENURE_DATABASE_URL });
   onTestFinished(() => pool.end());
   onTestFinished(() => knex.destroy());

@@ -13,8 +13,6 @@ import { setAsideUnavailable } from "../unavailable.ts";
 import { allWorkspaces, headStartMs, type LimitRow, lockLimits, spacingOf } from "./starts.ts";
 
 const batch = 1000;
-/** A line is woken a moment before that is committed. */
-const overlapMs = 250;
 /**
  * How long a line sleeps behind its runs in flight, unless their start or end wakes it. A process whose config lacks the limit,
  * as during a deploy, wakes no line. There are no more such lines than runs in flight, so looking again costs little.
@@ -29,7 +27,7 @@ export async function scanLines(store: RunStore, kind: string, since: number, du
     tx.query(typed<Scan>`
       select tenure.ms(tenure.now()) as now, ${dueSince}::float8 as "firstTime", to_json(array(
         select workspace_id from tenure.limits
-        where kind = ${kind} and wake_at between tenure.instant(${since - overlapMs}) and tenure.now() and ${isFlowing(kind)}
+        where kind = ${kind} and wake_at between tenure.instant(${since}) and tenure.now() and ${isFlowing(kind)}
         order by wake_at)) as ids`),
   );
   return rows[0] as Scan;
