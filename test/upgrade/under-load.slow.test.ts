@@ -38,8 +38,8 @@ describe.each(releases.map((released, at) => [releasedCommits[at]!.slice(0, 7), 
       await Promise.all(sites.map((site) => site.tenure(today, "migrate")));
       if (isHasty) await tryFor(source, 3);
       const current = await startAll(today);
+      if (isHasty) await tryFor(source, 5).then(() => kill(old));
       await billedUntilNow(source, "globex");
-      if (isHasty) await kill(old);
 
       await move?.finish();
       await Promise.all([billedUntilNow(source, "globex"), billedUntilNow(target ?? source, "acme")]);

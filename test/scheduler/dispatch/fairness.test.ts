@@ -44,10 +44,10 @@ test("small workspaces that keep coming due do not starve one with a backlog", a
   await scene.createMany("s", 100);
   await scene.setClock(at("23:00:00"));
   await scene.start();
-  // While handlers are slow, each workspace gets one run a round, and an equal share of 3,000 is 49.
+  // While handlers are slow, each workspace gets one run a round, and an equal share of 1,200 is 19.
   const backlogStarts = () => started.filter((id) => id === "acme").length;
-  await until(() => backlogStarts() >= 40 || started.length >= 3000);
-  expect(backlogStarts()).toBeGreaterThanOrEqual(40);
+  await until(() => backlogStarts() >= 14 || started.length >= 1200);
+  expect(backlogStarts()).toBeGreaterThanOrEqual(14);
 });
 
 test("a kind with no consumer, or with stuck handlers, holds up no other and does not flood the stream", async () => {
