@@ -9,6 +9,7 @@ import { KindDispatcher, type Outlet } from "./kind-dispatcher.ts";
 const shortestPollMs = { stream: 25, direct: 250 };
 const longestPollMs = 1000;
 const longestDelayMs = 300;
+const delayLastsMs = 2000;
 /** How long after its last claim `runUntilIdle` waits for a run to release its schedule. */
 const lingerMs = 3000;
 
@@ -26,9 +27,11 @@ export class Dispatcher {
   #lastClaim = -Infinity;
   /**
    * How long it leaves due work to others. That grows while they keep getting there first, so twenty workers do not all
-   * search for one run. It ends with the first claim, as when the others have no more room.
+   * search for one run. It ends with the first claim, as when the others have no more room, and after a while in any
+   * case, so that none is left out for good.
    */
   #delayMs = 0;
+  #lastMiss = -Infinity;
 
   constructor(store: RunStore, outlets: readonly Outlet[]) {
     this.#store = store;
@@ -84,6 +87,7 @@ export class Dispatcher {
       this.#alarm.wake();
     });
     while (!signal.aborted) {
+      if (performance.now() - this.#lastMiss > delayLastsMs) this.#delayMs = 0;
       // Work tends to follow work, and behind PgBouncer no notification says so.
       let waitMs = Math.min(Math.max((performance.now() - this.#lastClaim) / 2, leastMs), longestPollMs);
       try {
@@ -145,6 +149,7 @@ export class Dispatcher {
       // What is due and could not be claimed is locked by a caller, or by another dispatcher.
       if (hasClaimed) this.#lastClaim = performance.now();
       else if (wasDue) await sleep(50, this.#signal);
+      if (wasDue && !hasClaimed) this.#lastMiss = performance.now();
       if (wasDue) this.#delayMs = hasClaimed ? 0 : Math.min(2 * this.#delayMs + 100 * Math.random(), longestDelayMs);
     } catch (error) {
       failures?.failed(error);
