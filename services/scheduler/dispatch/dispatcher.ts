@@ -20,7 +20,6 @@ const lingerMs = 3000;
 export class Dispatcher {
   readonly #store: RunStore;
   readonly #kinds: ReadonlyMap<string, KindDispatcher>;
-  readonly #failures: ReadonlyMap<string, FailureLog>;
   readonly #alarm = new Alarm();
   readonly #draining = new Map<string, Promise<void>>();
   #signal = AbortSignal.abort();
@@ -36,9 +35,6 @@ export class Dispatcher {
   constructor(store: RunStore, outlets: readonly Outlet[]) {
     this.#store = store;
     this.#kinds = new Map(outlets.map((outlet) => [outlet.kind.name, new KindDispatcher(store, outlet)]));
-    this.#failures = new Map(
-      this.#kinds.keys().map((kind) => [kind, new FailureLog(store.log.child({ kind }), "dispatching")]),
-    );
   }
 
   /** For the kind that has gone longest without a pass. It stays near zero while nothing is due. */
@@ -142,17 +138,16 @@ export class Dispatcher {
   }
 
   async #drain(dispatcher: KindDispatcher, wasDue: boolean): Promise<void> {
-    const failures = this.#failures.get(dispatcher.kind.name);
     try {
       const hasClaimed = await dispatcher.drain(this.#signal);
-      failures?.worked();
+      dispatcher.failures.worked();
       // What is due and could not be claimed is locked by a caller, or by another dispatcher.
       if (hasClaimed) this.#lastClaim = performance.now();
       else if (wasDue) await sleep(50, this.#signal);
       if (wasDue && !hasClaimed) this.#lastMiss = performance.now();
       if (wasDue) this.#delayMs = hasClaimed ? 0 : Math.min(2 * this.#delayMs + 100 * Math.random(), longestDelayMs);
     } catch (error) {
-      failures?.failed(error);
+      dispatcher.failures.failed(error);
       await sleep(longestPollMs, this.#signal);
     }
     this.#draining.delete(dispatcher.kind.name);

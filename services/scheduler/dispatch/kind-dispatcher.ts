@@ -1,5 +1,6 @@
 import type { Transaction } from "../../../libs/shared/database/database.ts";
 import { sleep } from "../../../libs/shared/waiting.ts";
+import { FailureLog } from "../failure-log.ts";
 import { hasLimits, type Kind } from "../kinds/kind.ts";
 import { chooseProbe, claimProbe } from "../runs/breaker.ts";
 import { type Claimed, claim } from "../runs/claim.ts";
@@ -27,6 +28,7 @@ const overlapMs = 250;
 /** Claims one kind's due schedules for as long as its outlet has room. Each kind has its own, so none holds up another. */
 export class KindDispatcher {
   readonly kind: Kind;
+  readonly failures: FailureLog;
   readonly searchStart = new SearchStart();
   readonly rotation = new Rotation();
   /** Cuts short a wait for room. */
@@ -49,6 +51,7 @@ export class KindDispatcher {
 
   constructor(store: RunStore, outlet: Outlet) {
     this.kind = outlet.kind;
+    this.failures = new FailureLog(store.log.child({ kind: outlet.kind.name }), "dispatching");
     this.#store = store;
     this.#outlet = outlet;
     this.#usesLines = hasLimits(outlet.kind);
